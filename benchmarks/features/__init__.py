@@ -1,0 +1,1 @@
+"""Feature bags: finding, reading, auditing and batching them."""

@@ -1,0 +1,1 @@
+"""What the results mean: the evaluator, statistics, tables, figures and the HTML report."""

@@ -1,0 +1,1 @@
+"""TaxoMIL, its objectives and its ablation variants."""

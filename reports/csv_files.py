@@ -1,0 +1,54 @@
+"""The CSV files that the suite writes: safe in a spreadsheet, and read back exactly."""
+
+import csv
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from splits.errors import InputError
+from splits.files import replacing
+
+# Leading apostrophes are skipped so that text which already looks guarded survives a round trip.
+_FORMULA = re.compile(r"'*(?![+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\Z)(\s*[=+\-@]|[\t\r])")
+
+
+def guard(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def unguard(text: str) -> str:
+    return text[1:] if text[:1] == "'" and _FORMULA.match(text) else text
+
+
+def write_csv(path: Path, frame: pd.DataFrame) -> None:
+    """Write atomically, without the index. A missing value is an empty cell."""
+    cells = frame.astype(object).where(frame.notna(), "").to_numpy().tolist()
+    rows = [
+        [guard(cell) if isinstance(cell, str) else cell for cell in row]
+        for row in [list(frame.columns), *cells]
+    ]
+    # Older Pythons leave a carriage return unquoted, and it would then end the row.
+    has_return = any(isinstance(cell, str) and "\r" in cell for row in rows for cell in row)
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        if has_return:
+            csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL).writerows(rows)
+        else:
+            csv.writer(file, lineterminator="\n").writerows(rows)
+
+
+def read_csv(path: Path) -> pd.DataFrame:
+    """The inverse of `write_csv`, with every cell as text."""
+    try:
+        with path.open(encoding="utf-8", newline="") as file:
+            rows = list(csv.reader(file, strict=True))
+    except (OSError, UnicodeError, csv.Error) as error:
+        raise InputError(f"Cannot read {path}: {error}") from error
+    if not rows:
+        raise InputError(f"{path} is empty.")
+    for number, row in enumerate(rows, start=1):
+        if len(row) != len(rows[0]):
+            raise InputError(f"{path}: row {number} has {len(row)} cells, not {len(rows[0])}.")
+    header, *body = ([unguard(cell) if "'" in cell else cell for cell in row] for row in rows)
+    return pd.DataFrame(body, columns=header, dtype=object)

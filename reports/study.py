@@ -1,0 +1,203 @@
+"""A results folder, sorted into what may be compared: datasets, models, seeds and holes."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar, get_args
+
+import numpy as np
+
+from reports.record import Ablation, DatasetInfo, Family, ModelInfo, RunRecord
+from reports.run_scores import ScoredRun, score_run
+from reports.runs import read_record, run_folders
+from splits.errors import InputError
+
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A run folder whose record could be read."""
+
+    folder: Path
+    record: RunRecord
+    run: ScoredRun | None
+    damage: str | None = None
+
+
+@dataclass(frozen=True)
+class Hole:
+    state: str
+    """pending, running, failed, damaged, missing or outdated."""
+    detail: str
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One model on one dataset, under one config."""
+
+    record: RunRecord
+    seeds: dict[int, list[ScoredRun]]
+    """The seeds that finished in every fold, each with its runs in fold order."""
+    holes: list[Hole]
+
+    @property
+    def runs(self) -> list[ScoredRun]:
+        return [run for runs in self.seeds.values() for run in runs]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    info: DatasetInfo
+    folds: list[int]
+    entries: dict[str, Entry]
+    """By model name, in row order."""
+
+    @property
+    def finished(self) -> list[Entry]:
+        return [entry for entry in self.entries.values() if entry.seeds]
+
+    @property
+    def title(self) -> str:
+        return self.info.name + (" (synthetic)" if self.info.synthetic else "")
+
+    @property
+    def patients(self) -> list[str]:
+        """Everyone who is tested in any fold."""
+        cases = [run.cases for entry in self.finished for run in entry.runs]
+        return sorted(set(np.concatenate(cases))) if cases else []
+
+
+@dataclass
+class Study:
+    datasets: list[Dataset] = field(default_factory=list)
+    models: list[ModelInfo] = field(default_factory=list)
+    """In row order."""
+    runs: list[ScoredRun] = field(default_factory=list)
+    """Every finished run, shown or not."""
+    superseded: list[list[Attempt]] = field(default_factory=list)
+    """The configs that the tables leave out."""
+    unreadable: list[str] = field(default_factory=list)
+    """A message for each folder that cannot be placed in a table."""
+
+    @property
+    def main_models(self) -> list[ModelInfo]:
+        return [model for model in self.models if model.parent is None]
+
+    @property
+    def proposed(self) -> ModelInfo | None:
+        return next((model for model in self.main_models if model.proposed), None)
+
+
+def read_study(out: Path, coverage: float) -> Study:
+    folders = run_folders(out)
+    if not folders:
+        raise InputError(
+            f"{out} holds no runs. Name the folder that `run --out` wrote, or start with "
+            "`python -m benchmarks run --all`."
+        )
+    study = Study()
+    attempts: dict[tuple[str, str, str, int, int], Attempt] = {}
+    for folder in folders:
+        try:
+            record = read_record(folder)
+        except InputError as error:
+            study.unreadable.append(_relative(error, out))
+            continue
+        key = (record.dataset.name, record.model.name, record.config, record.seed, record.fold)
+        attempt = _attempt(folder, record, coverage, out)
+        if key in attempts:
+            study.unreadable.append(
+                f"{folder.relative_to(out)} and {attempts[key].folder.relative_to(out)} "
+                "hold the same run, which counts once."
+            )
+            if attempts[key].run:
+                continue
+        attempts[key] = attempt
+
+    # Timestamps, since a time without a zone cannot be compared with one that has it.
+    oldest_first = sorted(attempts.values(), key=lambda a: a.record.requested_at.timestamp())
+    models = {attempt.record.model.name: attempt.record.model for attempt in oldest_first}
+    study.models = sorted(models.values(), key=_row_order)
+    study.runs = [attempt.run for _, attempt in sorted(attempts.items()) if attempt.run]
+    for _, group in sorted(grouped(oldest_first, lambda a: a.record.dataset.name).items()):
+        dataset, superseded = _dataset(group, study.models)
+        study.datasets.append(dataset)
+        study.superseded += superseded
+    return study
+
+
+def _relative(error: InputError, out: Path) -> str:
+    """Reports get shared, so they do not spell out where the results folder lies."""
+    return str(error).replace(str(out / "runs"), "runs")
+
+
+def _attempt(folder: Path, record: RunRecord, coverage: float, out: Path) -> Attempt:
+    if record.status != "finished":
+        return Attempt(folder, record, None)
+    try:
+        return Attempt(folder, record, score_run(folder, record, coverage))
+    except InputError as error:
+        return Attempt(folder, record, None, _relative(error, out))
+
+
+def _row_order(model: ModelInfo) -> tuple[str, int, int, str]:
+    if model.parent is None:
+        return "", get_args(Family).index(model.family), model.order, model.name
+    return model.parent, (*get_args(Ablation), None).index(model.ablation), model.order, model.name
+
+
+def _dataset(
+    oldest_first: list[Attempt], models: list[ModelInfo]
+) -> tuple[Dataset, list[list[Attempt]]]:
+    """Keep each model's latest config on the latest version of the data. Return the rest too."""
+    info = oldest_first[-1].record.dataset
+    current = [a for a in oldest_first if a.record.dataset.digest == info.digest]
+    latest = {a.record.model.name: a.record for a in oldest_first + current}
+    configs = grouped(oldest_first, lambda a: (a.record.model.name, a.record.config))
+    shown = {
+        name: configs.pop((name, record.config))
+        for name, record in latest.items()
+        if record.dataset.digest == info.digest
+    }
+    folds = sorted({a.record.fold for attempts in shown.values() for a in attempts})
+    outdated = Hole("outdated", "ran on another version of this dataset, so it is not comparable")
+    entries = {
+        model.name: _entry(shown[model.name], folds)
+        if model.name in shown
+        else Entry(latest[model.name], {}, [outdated])
+        for model in models
+        if model.name in latest
+    }
+    return Dataset(info, folds, entries), list(configs.values())
+
+
+def _entry(attempts: list[Attempt], folds: list[int]) -> Entry:
+    """A seed counts only with all its folds: a mean over fewer would be of other slides."""
+    seeds, holes = {}, []
+    for seed, group in sorted(grouped(attempts, lambda a: a.record.seed).items()):
+        by_fold = {attempt.record.fold: attempt for attempt in group}
+        runs = []
+        for fold in folds:
+            where = f"seed {seed}" + (f" fold {fold}" if len(folds) > 1 else "")
+            attempt = by_fold.get(fold)
+            if attempt is None:
+                holes.append(Hole("missing", f"{where} missing"))
+            elif attempt.run:
+                runs.append(attempt.run)
+            else:
+                state = "damaged" if attempt.damage else attempt.record.status
+                cause = attempt.damage or attempt.record.error
+                holes.append(Hole(state, f"{where} {state}" + (f" ({cause})" if cause else "")))
+        if len(runs) == len(folds):
+            seeds[seed] = runs
+    return Entry(attempts[-1].record, seeds, holes)

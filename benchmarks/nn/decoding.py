@@ -1,0 +1,90 @@
+"""Writing and scoring label text with any autoregressive decoder."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from benchmarks.contract import Verdict
+
+Tokens = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """A batch of sequences that have been read up to where their answers start."""
+
+    logits: Tensor
+    """(sequences, vocabulary) for the answers' first token."""
+    step: Callable[[Tensor | None, Tensor], Tensor]
+    """`step(rows, tokens)` keeps those rows of the batch (repeats allowed; None keeps all),
+    appends a token to each, and returns the logits for the next."""
+
+
+def greedy(decoder: Decoder, end: int, limit: int) -> list[Tokens]:
+    """Each sequence's answer of at most `limit` tokens, with `end` if it got that far."""
+    logits = decoder.logits
+    answers: list[list[int]] = [[] for _ in logits]
+    live = answers
+    for length in range(1, limit + 1):
+        tokens = logits.argmax(1)
+        for answer, token in zip(live, tokens.tolist(), strict=True):
+            answer.append(token)
+        going = [row for row, answer in enumerate(live) if answer[-1] != end]
+        if not going or length == limit:
+            break
+        rows = None if len(going) == len(live) else torch.tensor(going, device=tokens.device)
+        live = [live[row] for row in going]
+        logits = decoder.step(rows, tokens if rows is None else tokens[rows])
+    return [tuple(answer) for answer in answers]
+
+
+def log_likelihoods(decoder: Decoder, answers: Sequence[Tokens]) -> Tensor:
+    """(sequences, answers). Answers that start alike share the work on those tokens."""
+    logits = decoder.logits
+    count, device = len(logits), logits.device
+    totals = torch.zeros(count, len(answers), device=device)
+    stems: list[Tokens] = [()]  # the batch holds, for each sequence, a row per stem
+    depth = 0
+    while True:
+        log_probs = logits.float().log_softmax(1).view(count, len(stems), -1)
+        open_answers = [i for i, answer in enumerate(answers) if len(answer) > depth]
+        at_stem = [stems.index(answers[i][:depth]) for i in open_answers]
+        totals[:, open_answers] += log_probs[:, at_stem, [answers[i][depth] for i in open_answers]]
+        depth += 1
+        longer = sorted({answer[:depth] for answer in answers if len(answer) > depth})
+        if not longer:
+            return totals
+        parents = torch.tensor([stems.index(stem[:-1]) for stem in longer], device=device)
+        rows = torch.arange(count, device=device)[:, None] * len(stems) + parents
+        tokens = torch.tensor([stem[-1] for stem in longer], device=device)
+        logits = decoder.step(rows.flatten(), tokens.repeat(count))
+        stems = longer
+
+
+class Targets:
+    """A batch's answers, packed, for logits that were computed at their positions only."""
+
+    def __init__(self, answers: Sequence[Tokens], device: torch.device) -> None:
+        self.lengths = [len(answer) for answer in answers]
+        self.tokens = to_device([token for answer in answers for token in answer], device)
+
+    def loss(self, logits: Tensor) -> Tensor:
+        """The mean cross-entropy over all tokens of (total tokens, vocabulary) logits."""
+        return F.cross_entropy(logits, self.tokens)
+
+    def verdict(self, logits: Tensor) -> Verdict:
+        """Greedy decoding writes an answer exactly when every teacher-forced argmax is right."""
+        right = (logits.argmax(1) == self.tokens).split(self.lengths)
+        losses = F.cross_entropy(logits, self.tokens, reduction="none").split(self.lengths)
+        return Verdict(
+            torch.stack([tokens.all() for tokens in right]),
+            torch.stack([tokens.mean() for tokens in losses]),
+        )
+
+
+def to_device(indices: Sequence[int], device: torch.device) -> Tensor:
+    """An index tensor, without waiting for a GPU."""
+    return torch.tensor(indices, dtype=torch.long).to(device, non_blocking=True)

@@ -1,0 +1,135 @@
+"""Running a transformers decoder on packed token sequences, or step by step with a cache.
+
+A model loaded by `load_trunk` takes its tokens as one (1, total tokens, width) row and leaves
+attention to the `Attend` that `run_trunk` is given, so no layer works on padding.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import AttentionInterface, AutoModel, PreTrainedModel
+
+from benchmarks.nn.decoding import to_device
+from benchmarks.nn.text import load_pretrained
+
+
+class Attend(Protocol):
+    def __call__(
+        self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, **options: Any
+    ) -> Tensor:
+        """All four tensors are (tokens, heads, head width); options are those of torch's SDPA."""
+
+
+class Packed:
+    """Causal attention within each of several sequences that lie end to end.
+
+    With `first_query`, queries come only from that position on in each sequence.
+    """
+
+    def __init__(self, lengths: Sequence[int], device: torch.device, first_query: int = 0) -> None:
+        self.sequences = len(lengths)
+        self.positions = to_device([i for length in lengths for i in range(length)], device)
+        longest = max(lengths)
+        self.key_slots = _slots(lengths, device)
+        self.query_slots = _slots([length - first_query for length in lengths], device)
+        self.mask = torch.ones(longest, longest, dtype=torch.bool, device=device).tril()[
+            first_query:
+        ]
+
+    def __call__(
+        self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, **options: Any
+    ) -> Tensor:
+        queries, keys = self.mask.shape
+        mixed = F.scaled_dot_product_attention(
+            self._pad(query, self.query_slots, queries),
+            self._pad(key, self.key_slots, keys),
+            self._pad(value, self.key_slots, keys),
+            self.mask,
+            **options,
+        )
+        return mixed.transpose(1, 2).flatten(0, 1).index_select(0, self.query_slots)
+
+    def _pad(self, tokens: Tensor, slots: Tensor, longest: int) -> Tensor:
+        padded = tokens.new_zeros(self.sequences * longest, *tokens.shape[1:])
+        return _by_sequence(padded.index_copy_(0, slots, tokens), self.sequences)
+
+
+class Cached:
+    """Causal attention for sequences of one length that grow, keeping each layer's keys and values.
+
+    The last query of a call sees every key, so a call may bring fewer queries than keys.
+    """
+
+    def __init__(self, sequences: int) -> None:
+        self.sequences = sequences
+        self.past: dict[nn.Module, tuple[Tensor, Tensor]] = {}
+
+    def keep(self, rows: Tensor | None) -> None:
+        if rows is not None:
+            self.sequences = len(rows)
+            for layer, (key, value) in self.past.items():
+                self.past[layer] = key.index_select(0, rows), value.index_select(0, rows)
+
+    def __call__(
+        self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, **options: Any
+    ) -> Tensor:
+        query, key, value = (_by_sequence(x, self.sequences) for x in (query, key, value))
+        if layer in self.past:
+            key, value = (
+                torch.cat(pair, dim=2) for pair in zip(self.past[layer], (key, value), strict=True)
+            )
+        self.past[layer] = key, value
+        queries, keys = query.shape[2], key.shape[2]
+        mask = torch.ones(queries, keys, dtype=torch.bool, device=key.device).tril(keys - queries)
+        mixed = F.scaled_dot_product_attention(query, key, value, mask, **options)
+        return mixed.transpose(1, 2).flatten(0, 1)
+
+
+def _slots(lengths: Sequence[int], device: torch.device) -> Tensor:
+    """Where each token lies once every sequence is padded to the longest."""
+    longest = max(lengths)
+    return to_device([row * longest + i for row, n in enumerate(lengths) for i in range(n)], device)
+
+
+def _by_sequence(tokens: Tensor, sequences: int) -> Tensor:
+    """(sequences · length, heads, width) → (sequences, heads, length, width)."""
+    return tokens.unflatten(0, (sequences, -1)).transpose(1, 2)
+
+
+def _delegate(
+    layer: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
+    *,
+    attend: Attend,
+    dropout: float = 0.0,
+    scaling: float | None = None,
+    **unused: Any,
+) -> tuple[Tensor, None]:
+    query, key, value = (x.squeeze(0).transpose(0, 1) for x in (query, key, value))
+    return attend(layer, query, key, value, dropout_p=dropout, scale=scaling)[None], None
+
+
+AttentionInterface.register("delegated", _delegate)
+
+
+def load_trunk(folder: Path, layers: int | None = None) -> PreTrainedModel:
+    """A pretrained decoder without its output layer, cut to its first `layers` if given."""
+    depth = {} if layers is None else {"num_hidden_layers": layers}
+    return load_pretrained(
+        AutoModel, folder, attn_implementation="delegated", dtype=torch.float32, **depth
+    )
+
+
+def run_trunk(trunk: PreTrainedModel, tokens: Tensor, positions: Tensor, attend: Attend) -> Tensor:
+    """Token embeddings (total tokens, width) → the final normalised states, of the same shape."""
+    output = trunk(
+        inputs_embeds=tokens[None], position_ids=positions[None], use_cache=False, attend=attend
+    )
+    return output.last_hidden_state.squeeze(0)

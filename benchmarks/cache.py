@@ -1,0 +1,12 @@
+"""Where commands keep what they can work out again."""
+
+import os
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+
+def cache_folder() -> Path:
+    """`TAXOMIL_CACHE`, or else the user's cache folder. It may not exist yet."""
+    chosen = os.environ.get("TAXOMIL_CACHE")
+    return Path(chosen).expanduser() if chosen else user_cache_path("taxomil")

@@ -1,0 +1,103 @@
+"""Serving packed batches, with memory bounded by a budget and not by the cohort."""
+
+import threading
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from benchmarks.bags import Bags
+from benchmarks.features.arrays import Unusable
+from benchmarks.features.bag import digest_of, read_bag
+from benchmarks.features.survey import BagInfo, signature_of
+from splits.errors import InputError
+
+BAG_OVERHEAD_BYTES = 1024
+"""What a kept tensor costs beyond its values."""
+BATCHES_AHEAD = 2
+CARD_SHARE = 0.25
+"""The share of a card's free memory that features may take from the model."""
+
+
+class BagStore:
+    """Keeps the bags read first until the budget is full, and reads the others each time.
+
+    Nothing is evicted: every epoch visits every bag once, so no bag is worth more than another.
+    """
+
+    def __init__(self, bags: Sequence[BagInfo], budget_bytes: int, device: torch.device) -> None:
+        self._bags = bags
+        self._device = device
+        self._kept: dict[int, Tensor] = {}
+        self._lock = threading.Lock()
+        total = sum(map(_cost, bags))
+        cuda = device.type == "cuda"
+        self._on_card = cuda and total <= CARD_SHARE * torch.cuda.mem_get_info(device)[0]
+        self._pins = cuda and not self._on_card
+        self._room = total if self._on_card else budget_bytes
+
+    def batches(self, groups: Sequence[Sequence[int]]) -> Iterator[Bags]:
+        """One float32 batch on the device for each group of indices, in order."""
+        if not self._pins and all(index in self._kept for group in groups for index in group):
+            for group in groups:
+                yield self._pack([self._kept[index] for index in group])
+            return
+        # Reading only in this thread also keeps the caller's inference mode off the kept tensors.
+        reader = ThreadPoolExecutor(1, thread_name_prefix="bag-reader")
+        ahead: deque[Future[list[Tensor]]] = deque()
+        try:
+            for group in groups:
+                ahead.append(reader.submit(self._fetch, group))
+                if len(ahead) > BATCHES_AHEAD:
+                    yield self._pack(ahead.popleft().result())
+            while ahead:
+                yield self._pack(ahead.popleft().result())
+        finally:
+            reader.shutdown(cancel_futures=True)
+
+    def _pack(self, bags: list[Tensor]) -> Bags:
+        return Bags.pack([bag.to(self._device, non_blocking=self._pins).float() for bag in bags])
+
+    def _fetch(self, group: Sequence[int]) -> list[Tensor]:
+        bags = [self._kept[index] if index in self._kept else self._read(index) for index in group]
+        if not self._pins:
+            return bags
+        with torch.cuda.device(self._device):
+            return [bag.pin_memory() for bag in bags]
+
+    def _read(self, index: int) -> Tensor:
+        info = self._bags[index]
+        values = _read_unchanged(info)
+        # A copy has torch's alignment whatever the format, which rounding in matrix products can
+        # depend on, and lets go of any larger storage that the values were a view of.
+        dtype = torch.float16 if values.itemsize == 2 else torch.float32
+        bag = torch.empty(values.shape, dtype=dtype, device="cpu")
+        np.copyto(bag.numpy(), values)
+        if self._on_card:
+            bag = bag.to(self._device)
+        with self._lock:
+            if index not in self._kept and _cost(info) <= self._room:
+                self._room -= _cost(info)
+                self._kept[index] = bag
+        return bag
+
+
+def _cost(info: BagInfo) -> int:
+    return info.nbytes + BAG_OVERHEAD_BYTES
+
+
+def _read_unchanged(info: BagInfo) -> np.ndarray:
+    remedy = "Run the command again once the features are final."
+    try:
+        values = read_bag(info.path).values
+        # A file that was only touched, or copied over itself, must not end a long run.
+        if signature_of(info.path.stat()) == info.signature or digest_of(values) == info.digest:
+            return values
+    except (Unusable, OSError) as error:
+        raise InputError(
+            f"{info.path} changed after it was checked: it {error}. {remedy}"
+        ) from error
+    raise InputError(f"{info.path} changed after it was checked. {remedy}")

@@ -38,7 +38,7 @@ def open_pt(path: Path) -> Iterator[Contents]:
         raise Unusable(
             f"holds a pickled {named[1]}; only tensors and arrays are loaded"
             if named
-            else "is damaged, or was not written by torch.save with its default protocol"
+            else "is damaged or holds other objects; only tensors and arrays are loaded"
         ) from error
 
     entries = held if isinstance(held, dict) else {UNNAMED: held}
@@ -71,7 +71,7 @@ def _allow_numpy_arrays() -> None:
     rebuild: Any = np.empty(0).__reduce__()[0]
     dtypes = {type(np.dtype(code)) for code in "efd" + np.typecodes["AllInteger"]}
     numpy_1_name = (rebuild, "numpy.core.multiarray._reconstruct")
-    # Older versions of pickle's protocol spell an empty array's data as a call of bytes().
+    # torch.save spells an empty array's data as a call of bytes().
     empty_data = (bytes, "builtins.bytes")
     torch.serialization.add_safe_globals(
         [rebuild, numpy_1_name, empty_data, np.ndarray, np.dtype, *dtypes]

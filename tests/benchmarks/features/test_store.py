@@ -1,0 +1,111 @@
+import threading
+
+import numpy as np
+import pytest
+import torch
+
+from benchmarks.features import store as storing
+from benchmarks.features.bag import read_bag
+from benchmarks.features.store import BAG_OVERHEAD_BYTES, BATCHES_AHEAD, BagStore
+from benchmarks.features.survey import survey
+from splits.errors import InputError
+from tests.benchmarks.features.files import SUFFIXES, random_bag, write
+
+CPU = torch.device("cpu")
+BAGS = [random_bag(patches, 8, seed=patches) for patches in (1, 2, 7, 30, 4, 5, 3, 9, 6, 8)]
+GROUPS = [[3, 0], [9], [1, 1, 4], [8, 7, 6, 5, 2], [3]]
+SINGLY = [[index] for index in range(len(BAGS))]
+AMPLE = 10**6
+
+
+@pytest.fixture
+def infos(tmp_path):
+    stored = [bag.astype(("f2", "f4", "f8")[n % 3]) for n, bag in enumerate(BAGS)]
+    return survey([write(tmp_path / f"{n}{SUFFIXES[n % 5]}", bag) for n, bag in enumerate(stored)])
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    seen = []
+    monkeypatch.setattr(storing, "read_bag", lambda path: seen.append(path) or read_bag(path))
+    return seen
+
+
+def assert_serves_the_bags(store, device):
+    for _ in range(2):
+        for group, batch in zip(GROUPS, store.batches(GROUPS), strict=True):
+            assert (batch.features.dtype, batch.features.device.type) == (torch.float32, device)
+            assert batch.lengths == tuple(len(BAGS[index]) for index in group)
+            assert np.array_equal(batch.features.cpu(), np.concatenate([BAGS[i] for i in group]))
+
+
+@pytest.mark.parametrize("budget", [0, 4000, AMPLE])
+def test_batches_are_the_same_under_any_budget(infos, budget):
+    state = torch.get_rng_state()
+    assert_serves_the_bags(BagStore(infos, budget, CPU), "cpu")
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+@pytest.mark.parametrize("share", [0, 0.25], ids=["streamed", "on the card"])
+def test_batches_on_cuda(infos, monkeypatch, share):
+    monkeypatch.setattr(storing, "CARD_SHARE", share)
+    assert_serves_the_bags(BagStore(infos, 4000, torch.device("cuda:0")), "cuda")
+
+
+def test_budget_counts_overhead_and_float16_as_such(infos, reads):
+    first_four = 8 * (1 * 2 + 2 * 4 + 7 * 4 + 30 * 2) + 4 * BAG_OVERHEAD_BYTES
+    store = BagStore(infos, first_four, CPU)
+    list(store.batches(SINGLY))
+    reads.clear()
+    list(store.batches(SINGLY))
+    assert reads == [info.path for info in infos[4:]]
+
+
+def test_kept_bag_does_not_hold_the_storage_that_it_was_a_view_of(tmp_path):
+    torch.save(torch.ones(1000, 8)[:2], tmp_path / "s.pt")
+    (batch,) = BagStore(survey([tmp_path / "s.pt"]), AMPLE, CPU).batches([[0]])
+    assert batch.features.untyped_storage().nbytes() == 2 * 8 * 4
+
+
+def test_no_thread_once_everything_is_kept(infos, monkeypatch):
+    store = BagStore(infos, AMPLE, CPU)
+    list(store.batches(SINGLY))
+    monkeypatch.delattr(storing, "ThreadPoolExecutor")
+    assert_serves_the_bags(store, "cpu")
+
+
+def test_stopping_early_ends_the_reading(infos, reads):
+    threads = set(threading.enumerate())
+    for _ in BagStore(infos, 0, CPU).batches(SINGLY):
+        assert set(threading.enumerate()) - threads
+        break
+    assert set(threading.enumerate()) <= threads
+    assert len(reads) <= 1 + BATCHES_AHEAD
+
+
+def test_bag_first_read_for_prediction_can_be_trained_on(infos):
+    store = BagStore(infos, AMPLE, CPU)
+    with torch.inference_mode():
+        list(store.batches(SINGLY))
+    assert not any(batch.features.is_inference() for batch in store.batches(SINGLY))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda path: write(path, BAGS[2].astype("f8") + 1),
+        lambda path: path.write_bytes(b"damaged"),
+        lambda path: path.unlink(),
+    ],
+)
+def test_changed_file_is_refused(infos, change):
+    change(infos[2].path)
+    with pytest.raises(InputError, match=r"2\.npy changed after it was checked"):
+        list(BagStore(infos, AMPLE, CPU).batches(GROUPS))
+
+
+def test_file_rewritten_with_the_same_values_is_accepted(infos):
+    write(infos[2].path, BAGS[2])
+    assert_serves_the_bags(BagStore(infos, 0, CPU), "cpu")

@@ -1,57 +1,113 @@
 """Opening a dataset by name, dataset file or slide table."""
 
 import hashlib
-from dataclasses import dataclass
+import json
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from benchmarks.features.survey import BagInfo, survey
-from splits.cohort import Audit, Cohort, Wording
-from splits.errors import InputError
-from splits.tables import read_table
-from splits.taxonomy import Taxonomy
+import numpy as np
+
+from benchmarks.dataset_registry import DEMO, FOLDER, registered_datasets, safe_name, table_name
+from benchmarks.features.locate import slide_name
+from benchmarks.features.survey import BagInfo
+from benchmarks.inspection import Inspection, inspect_dataset
+from splits.assembly import assemble
+from splits.cohort import Cohort
+from splits.errors import InputError, counted, suggest
+from splits.spec import DatasetSpec, load_spec, tidy
+
+FAULTS_SHOWN = 5
 
 
 @dataclass(frozen=True)
 class Dataset:
     cohort: Cohort
     bags: tuple[BagInfo, ...]
+    """Aligned with `cohort.slides`."""
     feature_dim: int
     encoder: str | None
     digest: str
+    """Of the taxonomy, wording, ids, labels, folds and feature values. Not of any path."""
     development_digest: str
-
-
-def open_cohort(reference: str | Path) -> Cohort:
-    demo = reference == "demo"
-    if demo:
-        from benchmarks.demo import demo_table
-
-        reference = demo_table()
-    path = Path(reference).resolve()
-    table = read_table(path, ["slide_id", "coarse_label", "fine_label", "split", "feature_path"])
-    table = table.sort_values("slide_id", ignore_index=True)
-    table = table.rename(columns={"coarse_label": "coarse", "fine_label": "fine"})
-    table["case_id"] = table.get("case_id", table["slide_id"])
-    table["feature_path"] = [str(path.parent / file) for file in table["feature_path"]]
-    children = {str(c): tuple(sorted(set(f))) for c, f in table.groupby("coarse")["fine"]}
-    return Cohort(
-        "demo" if demo else path.parent.name if path.stem == "slides" else path.stem,
-        Taxonomy(children=children),
-        table[["slide_id", "case_id", "coarse", "fine", "feature_path"]],
-        (table["split"].to_numpy(dtype=str),),
-        Audit(patients_known=bool((table["case_id"] != table["slide_id"]).any())),
-        Wording(),
-        {},
-        demo,
-    )
+    """The same over only the slides that some fold trains or validates on."""
 
 
 def open_dataset(reference: str | Path) -> Dataset:
-    cohort = open_cohort(reference)
-    found = survey([Path(file) for file in cohort.slides["feature_path"]])
-    bags = tuple(bag for bag in found if isinstance(bag, BagInfo))
-    if len(bags) < len(found):
-        raise InputError(next(f.message for f in found if not isinstance(f, BagInfo)))
-    text = cohort.slides.drop(columns="feature_path").to_csv() + "".join(b.digest for b in bags)
-    digest = hashlib.sha256((text + "".join(cohort.folds[0])).encode()).hexdigest()
-    return Dataset(cohort, bags, bags[0].width, bags[0].encoder, digest, digest)
+    """A registered name, "demo", a dataset file or a slide table, with every bag checked."""
+    inspection = inspect_reference(reference)
+    cohort = _sound(inspection.cohort, inspection.faults, reference)
+    bags = tuple(inspection.bags[slide] for slide in cohort.slides["slide_id"].tolist())
+    developed_on = np.isin(np.array(cohort.folds), ["train", "val"]).any(axis=0)
+    return Dataset(
+        cohort=cohort,
+        bags=bags,
+        feature_dim=bags[0].width,
+        encoder=next((bag.encoder for bag in bags if bag.encoder), None),
+        digest=_digest(cohort, bags, np.arange(len(bags))),
+        development_digest=_digest(cohort, bags, np.flatnonzero(developed_on)),
+    )
+
+
+def open_cohort(reference: str | Path) -> Cohort:
+    """The same slides, labels and folds as `open_dataset`, without reading any feature file."""
+    name, spec = resolve(reference)
+    assembly = assemble(name, spec, slide_name)
+    return replace(_sound(assembly.cohort, assembly.faults, reference), synthetic=name == DEMO)
+
+
+def inspect_reference(reference: str | Path) -> Inspection:
+    name, spec = resolve(reference)
+    inspection = inspect_dataset(name, spec)
+    if name == DEMO and inspection.cohort:
+        return replace(inspection, cohort=replace(inspection.cohort, synthetic=True))
+    return inspection
+
+
+def resolve(reference: str | Path) -> tuple[str, DatasetSpec]:
+    """A dataset's name and description."""
+    registered = registered_datasets()
+    if str(reference) == DEMO:
+        if DEMO in registered:
+            raise InputError(f"The name '{DEMO}' is reserved. Rename {registered[DEMO]}.")
+        from benchmarks.demo import demo_table
+
+        return DEMO, DatasetSpec(table=demo_table())
+    path = tidy(registered.get(str(reference), Path(reference).expanduser()))
+    if path.is_file():
+        if path.suffix.lower() == ".toml":
+            return safe_name(path.stem), load_spec(path)
+        return table_name(path), DatasetSpec(table=path)
+    if path.is_dir():
+        raise InputError(f"{reference} is a folder. Give a slide table or a dataset's name.")
+    if path.suffix or len(Path(reference).parts) > 1:
+        raise InputError(f"{reference} does not exist.")
+    raise InputError(
+        f"Unknown dataset '{reference}': there is no {FOLDER / str(reference)}.toml here. "
+        f"{suggest(str(reference), [*registered, DEMO])} Register your own with `add`."
+    )
+
+
+def _sound(cohort: Cohort | None, faults: Sequence[str], reference: str | Path) -> Cohort:
+    if cohort is not None and not faults:
+        return cohort
+    if len(faults) == 1:
+        raise InputError(faults[0])
+    lines = [f"{reference} has {counted(len(faults), 'fault')}:"]
+    lines += [f"- {fault}" for fault in faults[:FAULTS_SHOWN]]
+    if len(faults) > FAULTS_SHOWN:
+        command = f"python -m benchmarks check {shlex.quote(str(reference))}"
+        lines.append(f"... and {len(faults) - FAULTS_SHOWN:,} more. To list them all: {command}")
+    raise InputError("\n".join(lines))
+
+
+def _digest(cohort: Cohort, bags: Sequence[BagInfo], rows: np.ndarray) -> str:
+    content = {
+        "taxonomy": [list(cohort.taxonomy.children.items()), cohort.taxonomy.ordered],
+        "wording": cohort.wording.model_dump(),
+        "slides": cohort.slides.iloc[rows][["slide_id", "case_id", "fine"]].to_numpy().tolist(),
+        "folds": [fold[rows].tolist() for fold in cohort.folds],
+        "features": [bags[row].digest for row in rows],
+    }
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

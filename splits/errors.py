@@ -1,7 +1,7 @@
 """The error for anything that the user can put right."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class InputError(Exception):
@@ -13,3 +13,13 @@ def suggest(name: str, known: Iterable[str]) -> str:
     choices = list(known)
     nearest = difflib.get_close_matches(name.lower(), choices, n=1)
     return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(choices)}."
+
+
+def listing(items: Sequence[object], limit: int = 20) -> str:
+    """The first items, and how many more there are."""
+    rest = f" and {len(items) - limit:,} more" if len(items) > limit else ""
+    return ", ".join(map(str, items[:limit])) + rest
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

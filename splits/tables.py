@@ -3,61 +3,82 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 import pandas as pd
 from python_calamine import CalamineError, CalamineWorkbook
 
-from splits.errors import InputError
+from splits.errors import InputError, listing
 
 SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *SPREADSHEETS)
 DELIMITERS = ",\t;|"
 HEADER_SEARCH_ROWS = 30
 
 Column = str | tuple[str, ...]
 """A column's name, or its alternative names."""
-Rows = list[list[str]]
+Rows = Iterable[list[str]]
 
 
 def column_key(name: str) -> str:
-    """The form in which headers are compared: `Slide ID` and `slide-id` are `slide_id`."""
+    """The name that a column is read under: `Slide ID` and `slide-id` are `slide_id`."""
     return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
+
+
+def find_column(header: Iterable[str], column: Column) -> str | None:
+    """The header's cell for the first of a column's names that it has, in any spelling."""
+    cells = {column_key(cell).replace("_", ""): cell for cell in header}
+    keys = (column_key(name).replace("_", "") for name in _names(column))
+    return next((cells[key] for key in keys if key in cells), None)
 
 
 def read_table(path: Path, required: Sequence[Column] = ()) -> pd.DataFrame:
     """Read a table as stripped text, indexed by the row numbers that a spreadsheet shows.
 
-    Columns are named by `column_key`. The header is the first row that has every `required`
-    column, so titles above it, other sheets and the choice of delimiter do not matter.
+    Columns are named by `column_key`, and a required one that has a single name by that name.
+    The header is the first row with every `required` column, so titles above it, other sheets
+    and the choice of delimiter do not matter.
     """
-    wanted = [(column,) if isinstance(column, str) else column for column in required]
     nearest: list[str] = []
-    absent = wanted
-    for rows in _readings(path):
-        for number, row in enumerate(rows[:HEADER_SEARCH_ROWS]):
-            keys = set(map(column_key, row))
-            lacking = [names for names in wanted if keys.isdisjoint(map(column_key, names))]
-            if any(row) and not lacking:
-                return _frame(path, rows, number)
-            if (len(lacking), -sum(map(bool, row))) < (len(absent), -len(nearest)):
-                nearest, absent = [cell for cell in row if cell], lacking
+    absent = list(required)
+    for head, rows in _readings(path):
+        for number, row in enumerate(islice(head, HEADER_SEARCH_ROWS)):
+            cells = [cell for cell in row if cell]
+            lacking = [column for column in required if find_column(cells, column) is None]
+            if cells and not lacking:
+                table = _frame(path, list(rows), number)
+                names = [column for column in required if isinstance(column, str)]
+                return table.rename(columns={find_column(table.columns, n): n for n in names})
+            if (len(lacking), -len(cells)) < (len(absent), -len(nearest)):
+                nearest, absent = cells, lacking
     if not nearest:
         raise InputError(f"{path} is empty.")
-    needed = " and no column ".join(" or ".join(f"'{n}'" for n in names) for names in absent)
-    raise InputError(f"{path} has no column {needed}. Its columns: {', '.join(nearest)[:300]}.")
+    needed = ", ".join(f"'{_names(column)[0]}'" for column in absent)
+    raise InputError(f"{path} has no column {needed}. Its columns: {listing(nearest)[:400]}.")
 
 
-def _readings(path: Path) -> Iterable[Rows]:
-    """The ways to see the file as rows: one per sheet, or one per delimiter."""
+def rows_of(path: Path, numbers: Iterable[object]) -> str:
+    """Where a fault is: "slides.csv, rows 3, 8"."""
+    rows = list(dict.fromkeys(numbers))
+    return f"{path}, row{'s' if len(rows) > 1 else ''} {listing(rows)}"
+
+
+def _names(column: Column) -> tuple[str, ...]:
+    return (column,) if isinstance(column, str) else column
+
+
+def _readings(path: Path) -> Iterator[tuple[Rows, Rows]]:
+    """For each sheet or delimiter: rows in which to seek the header, and rows to keep."""
     try:
         if path.suffix.lower() in SPREADSHEETS:
-            with path.open("rb") as file:
-                book = CalamineWorkbook.from_filelike(file)
+            book = CalamineWorkbook.from_filelike(
+                io.BytesIO(path.read_bytes()), load_merged_cells=False
+            )
             for name in book.sheet_names:
                 cells = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-                yield [[_cell_text(cell) for cell in row] for row in cells]
+                rows = [[_cell_text(cell) for cell in row] for row in cells]
+                yield rows, rows
             return
         text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
@@ -66,14 +87,24 @@ def _readings(path: Path) -> Iterable[Rows]:
         raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or .xlsx.") from None
     except CalamineError as error:
         raise InputError(f"{path} is not a readable spreadsheet: {error}.") from None
+    if "\0" in text:
+        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or .xlsx.")
     for delimiter in sorted(DELIMITERS, key=text[:10_000].count, reverse=True):
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        try:
-            yield [[cell.strip() for cell in row] for row in reader]
-        except csv.Error as error:
-            raise InputError(
-                f"{path}, line {reader.line_num}: {error}. Check its quotes."
-            ) from None
+        yield _parse(path, text, delimiter, strict=False), _parse(path, text, delimiter, True)
+
+
+def _parse(path: Path, text: str, delimiter: str, strict: bool) -> Rows:
+    """Strict parsing stops an unclosed quote from swallowing the rows after it."""
+    reader = csv.reader(
+        io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict
+    )
+    row_number = 1
+    try:
+        for row in reader:
+            yield [cell.strip() for cell in row]
+            row_number += 1
+    except csv.Error as error:
+        raise InputError(f"{path}, row {row_number}: {error}. Check its quotes.") from None
 
 
 def _cell_text(cell: object) -> str:
@@ -81,7 +112,7 @@ def _cell_text(cell: object) -> str:
     return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
 
 
-def _frame(path: Path, rows: Rows, header: int) -> pd.DataFrame:
+def _frame(path: Path, rows: list[list[str]], header: int) -> pd.DataFrame:
     names = [column_key(cell) or f"column_{i + 1}" for i, cell in enumerate(rows[header])]
     body = {}
     for number, row in enumerate(rows[header + 1 :], start=header + 2):

@@ -1,8 +1,9 @@
 """A two-level label hierarchy."""
 
-from typing import Literal
+from collections import Counter
+from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
 Level = Literal["coarse", "fine"]
 LEVELS: tuple[Level, ...] = ("coarse", "fine")
@@ -16,6 +17,18 @@ class Taxonomy(BaseModel):
     children: dict[str, tuple[str, ...]]
     ordered: bool = False
     """Whether the labels are grades, listed from lowest to highest."""
+
+    @model_validator(mode="after")
+    def _is_a_tree(self) -> Self:
+        if not self.children or not all(self.children.values()):
+            raise ValueError("a taxonomy needs coarse labels, each with at least one fine label")
+        for label in self.coarse + self.fine:
+            if not label or label != label.strip():
+                raise ValueError(f"the label '{label}' is empty or has outer spaces")
+        for label, count in Counter(self.fine).items():
+            if count > 1:
+                raise ValueError(f"the fine label '{label}' is listed {count} times")
+        return self
 
     @property
     def coarse(self) -> tuple[str, ...]:

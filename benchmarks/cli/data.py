@@ -1,3 +1,119 @@
+"""The commands `add` and `check`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
 import typer
 
 app = typer.Typer()
+
+
+def _option(panel: str, text: str, metavar: str | None = None) -> Any:
+    return typer.Option(help=text, metavar=metavar, rich_help_panel=panel, show_default=False)
+
+
+def _flag(name: str, panel: str, text: str) -> Any:
+    return typer.Option(name, help=text, rich_help_panel=panel)
+
+
+def _column(what: str) -> Any:
+    return _option("Columns, if not found by their usual names", what, "NAME")
+
+
+@app.command()
+def add(
+    name: Annotated[str, typer.Argument(help="bracs, panda and gastwsi also choose the preset.")],
+    table: Annotated[Path, typer.Option(help="A row per slide: .csv, .tsv or .xlsx.")],
+    features: Annotated[
+        Path | None, typer.Option(help="The folder of bags. Default: the table's feature_path.")
+    ] = None,
+    preset: Annotated[str | None, typer.Option(help="bracs, panda, gastwsi or none.")] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace the dataset's file and recorded split.")
+    ] = False,
+    slide_column: Annotated[str | None, _column("Slide ids.")] = None,
+    patient_column: Annotated[str | None, _column("Patient ids.")] = None,
+    coarse_column: Annotated[str | None, _column("Coarse labels.")] = None,
+    fine_column: Annotated[str | None, _column("Fine labels or their codes.")] = None,
+    split_column: Annotated[str | None, _column("train, val or test; or a fold's number.")] = None,
+    path_column: Annotated[str | None, _column("Feature files.")] = None,
+    patients: Annotated[Path | None, _option("Labels", "A table of each slide's patient.")] = None,
+    labels: Annotated[Path | None, _option("Labels", "A table of each patient's labels.")] = None,
+    taxonomy: Annotated[
+        Path | None, _option("Labels", "A table of coarse_label, fine_label and optional code.")
+    ] = None,
+    ordered: Annotated[
+        bool, _flag("--ordered", "Labels", "The taxonomy lists grades, lowest first.")
+    ] = False,
+    organ: Annotated[str | None, _option("Labels", "The organ's word in prompts.")] = None,
+    splits: Annotated[
+        list[Path] | None, _option("Split", "A CLAM or Patho-Bench file or folder. Repeatable.")
+    ] = None,
+    resplit: Annotated[bool, _flag("--resplit", "Split", "Draw a new split by patient.")] = False,
+    folds: Annotated[int, _option("Split", "Draw this many cross-validation folds.", "K")] = 1,
+    site_column: Annotated[
+        str | None, _option("Split", "Draw a split that keeps each site together.", "NAME")
+    ] = None,
+    shares: Annotated[
+        str | None, _option("Split", "Train, val and test. Default: the preset's, or 70/15/15.")
+    ] = None,
+    split_seed: Annotated[int, _option("Split", "The seed of a drawn split. Default: 0.")] = 0,
+    allow_leakage: Annotated[
+        bool,
+        _flag(
+            "--allow-leakage",
+            "Split",
+            "Keep a split that shares patients. Every table will say so.",
+        ),
+    ] = False,
+    drop: Annotated[
+        list[str] | None, _option("Dropping", "Leave this slide out. Repeatable.", "SLIDE")
+    ] = None,
+    drop_bad_files: Annotated[
+        bool,
+        _flag("--drop-bad-files", "Dropping", "Leave out slides whose bag is missing or unusable."),
+    ] = False,
+) -> None:
+    """Check a dataset and register it as datasets/NAME.toml."""
+    from benchmarks import registration
+
+    registration.add(
+        name,
+        table,
+        features,
+        preset=preset,
+        columns={
+            "slide": slide_column,
+            "patient": patient_column,
+            "coarse": coarse_column,
+            "fine": fine_column,
+            "split": split_column,
+            "path": path_column,
+        },
+        patients=patients,
+        labels=labels,
+        taxonomy=taxonomy,
+        ordered=ordered,
+        organ=organ,
+        splits=splits or (),
+        resplit=resplit,
+        folds=folds,
+        site_column=site_column,
+        shares=shares.replace(",", "/").split("/") if shares else None,
+        split_seed=split_seed,
+        allow_leakage=allow_leakage,
+        drop=drop or (),
+        drop_bad_files=drop_bad_files,
+        force=force,
+    )
+
+
+@app.command()
+def check(
+    dataset: Annotated[str, typer.Argument(help="A name, a dataset file or a slide table.")],
+) -> None:
+    """List every fault in a dataset's table, split and features, and count its classes."""
+    from benchmarks import checking
+
+    if checking.check(dataset).faults:
+        raise typer.Exit(2)

@@ -1,0 +1,162 @@
+"""From a dataset's description to its audited cohort, collecting every fault on the way."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from splits import leakage
+from splits.cohort import SPLITS, Audit, Cohort
+from splits.errors import InputError, counted, listing
+from splits.folds import Drawn, choose_folds
+from splits.presets import PRESETS
+from splits.slides import PATIENT_COLUMNS, Findings, SlideTable, read_slides
+from splits.spec import DatasetSpec
+from splits.split_files import split_files
+from splits.tables import read_table
+
+
+@dataclass(frozen=True)
+class Assembly:
+    slides: pd.DataFrame
+    """The slides in use, as in `Cohort` but indexed by the table's rows."""
+    folds: tuple[np.ndarray, ...]
+    cohort: Cohort | None
+    """None if there is no taxonomy. Fit to train on only when there are no faults."""
+    faults: list[str]
+    drawn: Drawn | None
+
+
+def assemble(name: str, spec: DatasetSpec, slide_name: Callable[[str], str]) -> Assembly:
+    """Raises only when the slide table cannot be read at all."""
+    found = Findings()
+    table = read_slides(spec, slide_name, found)
+    if not table.patients_known and not spec.patients:
+        table = _with_patients_of_split_file(spec, table, found)
+    faults_before = len(found.faults)
+    try:
+        folds, drawn = choose_folds(spec, table, found)
+    except InputError as error:
+        found.faults.append(str(error))
+        folds, drawn = [], None
+    split_is_sound = len(found.faults) == faults_before
+
+    dropped = table.slides["slide_id"].isin(table.dropped).to_numpy()
+    keep = ~dropped
+    if split_is_sound:
+        unused = keep & (np.array(folds) == "").all(axis=0)
+        keep &= ~unused
+        if unused.any():
+            ids = table.slides["slide_id"][unused].tolist()
+            found.notes.append(f"In no split: {counted(len(ids), 'slide')} ({listing(ids, 5)}).")
+    slides, kept_folds = table.slides[keep], tuple(fold[keep] for fold in folds)
+    _note_dropped(spec, table, found)
+
+    if table.patients_known:
+        leaks = _audit_patients(spec, slides, kept_folds, found)
+    else:
+        leaks = _audit_without_patients(spec, table, folds, found)
+    if table.taxonomy is None:
+        faults = found.faults or [f"{spec.table} has no labelled slides."]
+        return Assembly(slides, kept_folds, None, faults, drawn)
+    if len(table.taxonomy.fine) < 2:
+        found.faults.append(f"There is only one class, '{table.taxonomy.fine[0]}'.")
+    if split_is_sound:
+        _audit_coverage(table.taxonomy.fine, slides, kept_folds, found)
+    preset = PRESETS.get(spec.preset or "")
+    if spec.wording.descriptions and preset and spec.wording == preset.wording:
+        found.notes.append("The class descriptions that ViLa-MIL reads are model-written.")
+    audit = Audit(
+        patients_known=table.patients_known,
+        leaking_patients=leaks.patients,
+        leaking_test_slides=leaks.test_slides,
+        dropped_slides=tuple(sorted(table.dropped)),
+        notes=tuple(found.notes),
+    )
+    rows = slides.reset_index(drop=True)
+    cohort = Cohort(name, table.taxonomy, rows, kept_folds, audit, spec.wording, spec.settings)
+    return Assembly(slides, kept_folds, cohort, found.faults, drawn)
+
+
+def _with_patients_of_split_file(
+    spec: DatasetSpec, table: SlideTable, found: Findings
+) -> SlideTable:
+    """Patho-Bench's files name the patients, which the slide table may not."""
+    try:
+        first = split_files(spec.split.files)[:1]
+        if not first or read_table(first[0], [PATIENT_COLUMNS]).empty:
+            return table
+        with_patients = spec.model_copy(update={"patients": first[0]})
+        joined = read_slides(with_patients, table.index.name, Findings())
+    except InputError:
+        return table
+    if joined.patients_known:
+        found.notes.append(f"Patient ids are from {first[0].name}.")
+    return joined
+
+
+def _note_dropped(spec: DatasetSpec, table: SlideTable, found: Findings) -> None:
+    absent = PRESETS[spec.preset].may_be_absent if spec.preset else ()
+    as_in_paper = {slide for slide in table.dropped if table.index.name(slide) in absent}
+    for lead, ids in (
+        ("Left out, as in the paper", as_in_paper),
+        ("Dropped for every model", table.dropped - as_in_paper),
+    ):
+        if ids:
+            found.notes.append(f"{lead}: {counted(len(ids), 'slide')} ({listing(sorted(ids), 5)}).")
+
+
+def _audit_patients(
+    spec: DatasetSpec, slides: pd.DataFrame, folds: tuple[np.ndarray, ...], found: Findings
+) -> leakage.Leaks:
+    leaks = leakage.count_leaks(slides["case_id"].to_numpy(), folds) if folds else leakage.Leaks()
+    if leaks.patients and not spec.allow_leakage:
+        found.faults.append(
+            f"The split leaks: {leakage.describe(leaks)}. Draw a clean one with `add --resplit`, "
+            "or reproduce a published one with `add --allow-leakage`."
+        )
+        found.faults += leakage.list_leaks(slides, folds)
+    elif leaks.patients:
+        found.notes.append(f"Leakage is allowed: {leakage.describe(leaks)}.")
+    return leaks
+
+
+def _audit_without_patients(
+    spec: DatasetSpec, table: SlideTable, folds: list[np.ndarray], found: Findings
+) -> leakage.Leaks:
+    """BRACS has about three slides a patient, so a split made without them cannot be trusted."""
+    names = [table.index.name(slide) for slide in table.slides["slide_id"].tolist()]
+    if spec.preset != "bracs" and not leakage.is_bracs(names):
+        return leakage.Leaks()
+    leaks = leakage.Leaks()
+    problem = "These BRACS slides have no patient ids, and most BRACS slides share a patient: "
+    problem += "assume that the split leaks."
+    if leakage.split_fingerprint(names, folds) == leakage.PAPER_BRACS_FINGERPRINT:
+        leaks = leakage.PAPER_BRACS_LEAKS
+        problem = f"This is the paper's BRACS split, which leaks: {leakage.describe(leaks)}."
+    if spec.allow_leakage:
+        found.notes.append(problem)
+    else:
+        found.faults.append(
+            f"{problem} Give the patients with `add --patients BRACS.xlsx`, and either --resplit "
+            "for a clean split or --allow-leakage to keep this one."
+        )
+    return leaks
+
+
+def _audit_coverage(
+    classes: tuple[str, ...], slides: pd.DataFrame, folds: tuple[np.ndarray, ...], found: Findings
+) -> None:
+    labels = slides["fine"].to_numpy()
+    for split in SPLITS:
+        present = [set(labels[fold == split]) for fold in folds]
+        if empty := [k for k, seen in enumerate(present) if not seen]:
+            where = f" of fold {listing(empty)}" if len(folds) > 1 else ""
+            found.faults.append(
+                f"The {split} split{where} is empty. A given split needs train and test slides; "
+                "a drawn one needs enough patients, or sites, for all three."
+            )
+        elif absent := [f"'{c}'" for c in classes if not all(c in seen for seen in present)]:
+            where = " of some folds" if len(folds) > 1 else ""
+            found.notes.append(f"The {split} split{where} has no slide of {listing(absent)}.")

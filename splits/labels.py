@@ -1,0 +1,133 @@
+"""Matching the labels in a table to a taxonomy, or deriving the taxonomy from them."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from splits.errors import InputError, suggest
+from splits.tables import find_column, read_table, rows_of
+from splits.taxonomy import LEVELS, Level, Taxonomy
+
+COARSE_COLUMNS = ("coarse_label", "coarse")
+FINE_COLUMNS = ("fine_label", "fine", "label")
+# What R, pandas, Excel and people write for a missing value. Never a class unless declared one.
+PLACEHOLDERS = {"", "na", "n/a", "#n/a", "nan", "<na>", "null", "-", "?"}
+
+
+def label_key(text: str) -> str:
+    """Labels match whatever their case and spacing, and the code 3.0 is the code 3."""
+    key = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return re.sub(r"^(\d+)\.0+$", r"\1", key)
+
+
+def match_labels(
+    written: pd.DataFrame,
+    path: Path,
+    taxonomy: Taxonomy | None,
+    codes: Mapping[str, str],
+    faults: list[str],
+) -> tuple[pd.DataFrame, Taxonomy | None]:
+    """The taxonomy's spelling of the `fine` and optional `coarse` columns; "" where faulty.
+
+    `written` is indexed by the row numbers of `path`.
+    """
+    levels = [level for level in LEVELS if level in written]
+    if taxonomy is None and "coarse" not in levels:
+        faults.append(
+            f"{path} has no coarse label. Name its column with --coarse-column, "
+            "or give each fine label's parent with --taxonomy."
+        )
+    labels = pd.DataFrame(
+        {level: _spell(written[level], level, path, taxonomy, codes, faults) for level in levels}
+    )
+    if "coarse" not in levels:
+        parents = taxonomy.parent_of if taxonomy else {}
+        return labels.assign(coarse=[parents.get(fine, "") for fine in labels["fine"]]), taxonomy
+    complete = labels[(labels != "").all(axis="columns")]
+    if taxonomy is None:
+        return labels, _derive(complete, path, faults)
+    misplaced = complete[complete["fine"].map(taxonomy.parent_of) != complete["coarse"]]
+    for (coarse, fine), rows in misplaced.groupby(["coarse", "fine"]):
+        faults.append(
+            f"{rows_of(path, rows.index)}: '{fine}' is under '{coarse}', but the taxonomy has it "
+            f"under '{taxonomy.parent_of[str(fine)]}'. Correct one of them."
+        )
+    return labels, taxonomy
+
+
+def read_taxonomy(path: Path) -> tuple[Taxonomy, dict[str, str]]:
+    """A table with a row per fine label, in order: coarse_label, fine_label and perhaps code."""
+    table = read_table(path, [COARSE_COLUMNS, FINE_COLUMNS])
+    written = pd.DataFrame(
+        {
+            "coarse": table[find_column(table.columns, COARSE_COLUMNS)],
+            "fine": table[find_column(table.columns, FINE_COLUMNS)],
+        }
+    )
+    faults: list[str] = []
+    labels, derived = match_labels(written, path, None, {}, faults)
+    if faults or derived is None:
+        raise InputError("\n".join(faults) or f"{path} lists no labels.")
+    by_parent = labels.drop_duplicates().groupby("coarse", sort=False)["fine"]
+    codes: dict[str, str] = {}
+    for row, code in table["code"].items() if "code" in table else ():
+        if code and codes.setdefault(code, labels["fine"][row]) != labels["fine"][row]:
+            raise InputError(f"{rows_of(path, [row])}: the code '{code}' is already in use.")
+    return Taxonomy(children={str(coarse): tuple(fine) for coarse, fine in by_parent}), codes
+
+
+def _spell(
+    column: pd.Series,
+    level: Level,
+    path: Path,
+    taxonomy: Taxonomy | None,
+    codes: Mapping[str, str],
+    faults: list[str],
+) -> pd.Series:
+    counts = Counter(column.tolist())
+    known = taxonomy.labels(level) if taxonomy else ()
+    spellings = {label_key(label): label for label in known}
+    for code, label in codes.items():
+        if taxonomy is None or label in known:
+            spellings.setdefault(label_key(code), label)
+    if taxonomy is None:  # The commonest spelling wins.
+        for text in sorted(counts, key=lambda text: (-counts[text], text)):
+            if label_key(text) not in PLACEHOLDERS:
+                spelling = " ".join(unicodedata.normalize("NFC", text).split())
+                spellings.setdefault(label_key(text), spelling)
+    spelled = column.map(
+        {text: text if text in known else spellings.get(label_key(text), "") for text in counts}
+    ).astype(str)
+    unmatched = column[(spelled == "").to_numpy()]
+    for value, rows in unmatched.groupby(unmatched.to_numpy()):
+        if label_key(str(value)) in PLACEHOLDERS:
+            problem = f"the {level} label is {f'missing ({value})' if value else 'empty'}."
+            problem += " Fill it in, or drop the slide."
+        else:
+            problem = f"unknown {level} label '{value}'. {suggest(str(value), known)}"
+        faults.append(f"{rows_of(path, rows.index)}: {problem}")
+    return spelled
+
+
+def _derive(labels: pd.DataFrame, path: Path, faults: list[str]) -> Taxonomy | None:
+    children: dict[str, list[str]] = {}
+    for fine, rows in labels.groupby("fine")["coarse"]:
+        parents = rows.value_counts().index.tolist()
+        children.setdefault(parents[0], []).append(str(fine))
+        if len(parents) > 1:
+            places = [f"'{p}' ({rows_of(path, rows.index[rows == p])})" for p in parents]
+            faults.append(f"The fine label '{fine}' is under {' and '.join(places)}. Keep one.")
+    ordered = {
+        coarse: tuple(sorted(children[coarse], key=_natural))
+        for coarse in sorted(children, key=_natural)
+    }
+    return Taxonomy(children=ordered) if ordered else None
+
+
+def _natural(label: str) -> tuple[str, str]:
+    """Alphabetical, with "grade 2" before "grade 10"."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), label.casefold()), label

@@ -1,33 +1,112 @@
 """From run folders to results.csv and the report folder."""
 
+import hashlib
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
+from filelock import FileLock
 from rich.console import Console
 
+from reports.comparison import compare
 from reports.conformal import DEFAULT_COVERAGE, check_coverage
 from reports.csv_files import write_csv
+from reports.drawing import Drawing, figure_style
+from reports.embedding_figure import embedding_figure
+from reports.extra_tables import Comparisons, decoding_tables, per_class_table, statistics_tables
+from reports.figures import cost_figure, interval_figure
+from reports.latex import document, to_latex
+from reports.layout import unreadable_notes
+from reports.markdown import to_markdown
+from reports.notes import counted, dataset_notes
+from reports.page import to_html
+from reports.paper_tables import averaging, paper_tables
+from reports.runs import run_folders
 from reports.study import Study, read_study
+from reports.table import Table
+from reports.terminal import plain, print_table
+from splits.errors import InputError
+from splits.files import replacing, write_text
 
 RESULT_COLUMNS = ["dataset", "model", "config", "seed", "fold", "decoding", "level", "metric"]
+MANIFEST = ".files"
+"""Lists what the last report wrote, so that the next removes nothing else."""
 
 
 @dataclass(frozen=True)
 class Report:
+    study: Study
     results: pd.DataFrame
+    """As in results.csv."""
+    tables: dict[str, Table]
+    """By file stem, such as "table1"."""
+    page: Path
 
 
 def build_report(out: Path, coverage: float = DEFAULT_COVERAGE) -> Report:
+    """Write OUT/results.csv and OUT/report from the run folders alone."""
     check_coverage(coverage)
-    results = _results(read_study(out, coverage))
-    write_csv(out / "results.csv", results)
-    return Report(results)
+    if not run_folders(out):
+        raise InputError(
+            f"{out} holds no runs. Name the folder that `run --out` wrote, or start with "
+            "`python -m benchmarks run --all`."
+        )
+    # Two sweeps that end together must not leave a mix of their reports.
+    with FileLock(out / ".report.lock"):
+        return _build(out, coverage)
 
 
 def print_report(report: Report, console: Console) -> None:
-    means = report.results.groupby(["dataset", "decoding", "level", "model", "metric"])["value"]
-    console.print(means.mean().unstack()[["accuracy", "weighted_f1", "kappa"]].to_string())
+    study = report.study
+    headline = [table for name, table in report.tables.items() if _in_terminal(name)]
+    for table in headline:
+        print_table(table, console)
+    console.print(plain(f"Test split; free decoding unless stated. {averaging(study)}."))
+    notes = [note for d in study.datasets for note in dataset_notes(d, study.models, False)]
+    for note in notes + unreadable_notes(study):
+        console.print(plain(note))
+    if study.superseded:
+        others = counted(len(study.superseded), "older config")
+        console.print(plain(f"Not shown: {others}, listed in the report under Provenance."))
+    console.print(plain(f"Intervals, figures and more: {report.page}", "bold"), soft_wrap=True)
+
+
+def _in_terminal(name: str) -> bool:
+    return name.startswith("table") or name in ("variants", "consistent")
+
+
+def _build(out: Path, coverage: float) -> Report:
+    study = read_study(out, coverage)
+    results = _results(study)
+    write_csv(out / "results.csv", results)
+
+    proposed = study.proposed.name if study.proposed else None
+    comparisons = {dataset.info.name: compare(dataset, proposed) for dataset in study.datasets}
+    candidates = {
+        "The paper’s tables": paper_tables(study),
+        "Statistics": statistics_tables(study, comparisons),
+        "Beyond the paper": decoding_tables(study, coverage),
+    }
+    chapters = {title: [t for t in group if t.sheets] for title, group in candidates.items()}
+    tables = [table for group in chapters.values() for table in group]
+    # The page shows these scores beside the confusion matrices.
+    if (per_class := per_class_table(study)).sheets:
+        tables.append(per_class)
+    drawings = _drawings(study, comparisons)
+
+    files: dict[str, str | bytes | pd.DataFrame] = {"tables.tex": document(tables)}
+    for table in tables:
+        files[f"{table.name}.md"] = to_markdown(table)
+        files[f"{table.name}.tex"] = to_latex(table)
+        files[f"{table.name}.csv"] = _records(table)
+    for dataset, group in drawings.items():
+        for drawing in group:
+            stem = f"{drawing.name}-{_file_stem(dataset)}"
+            files |= {f"{stem}.svg": drawing.svg, f"{stem}.pdf": drawing.pdf}
+    files["index.html"] = to_html(study, chapters, drawings)
+    _replace_files(out / "report", files)
+    return Report(study, results, {t.name: t for t in tables}, out / "report" / "index.html")
 
 
 def _results(study: Study) -> pd.DataFrame:
@@ -42,3 +121,42 @@ def _results(study: Study) -> pd.DataFrame:
             for metric, value in metrics.items()
         ]
     return pd.DataFrame(rows, columns=[*RESULT_COLUMNS, "value"])
+
+
+def _records(table: Table) -> pd.DataFrame:
+    records = [cell.values for sheet in table.sheets for row in sheet.rows for cell in row.cells]
+    # The fullest record sets the order of the columns, and object keeps counts as integers.
+    columns = dict.fromkeys(key for keys in (max(records, key=len), *records) for key in keys)
+    return pd.DataFrame(records, columns=list(columns), dtype=object)
+
+
+def _drawings(study: Study, comparisons: Comparisons) -> dict[str, list[Drawing]]:
+    drawings = {}
+    with figure_style():
+        for dataset in study.datasets:
+            intervals = interval_figure(dataset, comparisons[dataset.info.name], study.proposed)
+            found = (intervals, cost_figure(dataset), embedding_figure(dataset))
+            drawings[dataset.info.name] = [drawing for drawing in found if drawing]
+    return drawings
+
+
+def _file_stem(name: str) -> str:
+    """Any name becomes a file name of its own, even where case is ignored."""
+    stem = re.sub(r"[^a-z0-9_-]+", "-", name.lower())[:60]
+    return stem if stem == name else f"{stem}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+
+
+def _replace_files(folder: Path, files: dict[str, str | bytes | pd.DataFrame]) -> None:
+    manifest = folder / MANIFEST
+    if manifest.exists():
+        stale = set(manifest.read_text(encoding="utf-8", errors="replace").split()) - set(files)
+        for path in folder.iterdir():
+            if path.name in stale:
+                path.unlink()
+    write_text(manifest, "\n".join(files) + "\n")
+    for name, content in files.items():
+        if isinstance(content, pd.DataFrame):
+            write_csv(folder / name, content)
+        else:
+            with replacing(folder / name) as scratch:
+                scratch.write_bytes(content.encode() if isinstance(content, str) else content)

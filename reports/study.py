@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar, get_args
 
@@ -12,6 +13,7 @@ from reports.record import Ablation, DatasetInfo, Family, ModelInfo, RunRecord
 from reports.run_scores import ScoredRun, score_run
 from reports.runs import read_record, run_folders
 from splits.errors import InputError
+from splits.taxonomy import Level
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -38,7 +40,9 @@ class Attempt:
 class Hole:
     state: str
     """pending, running, failed, damaged, missing or outdated."""
-    detail: str
+    run: str = ""
+    """The seed, and the fold if there are several."""
+    cause: str | None = None
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,10 @@ class Entry:
     @property
     def runs(self) -> list[ScoredRun]:
         return [run for runs in self.seeds.values() for run in runs]
+
+    def confusion(self, level: Level) -> np.ndarray:
+        """Free decoding's counts, summed over the runs."""
+        return np.sum([run.free.confusion(level) for run in self.runs], axis=0)
 
 
 @dataclass(frozen=True)
@@ -70,11 +78,10 @@ class Dataset:
     def title(self) -> str:
         return self.info.name + (" (synthetic)" if self.info.synthetic else "")
 
-    @property
+    @cached_property
     def patients(self) -> list[str]:
         """Everyone who is tested in any fold."""
-        cases = [run.cases for entry in self.finished for run in entry.runs]
-        return sorted(set(np.concatenate(cases))) if cases else []
+        return sorted({case for e in self.finished for run in e.runs for case in run.cases})
 
 
 @dataclass
@@ -99,15 +106,9 @@ class Study:
 
 
 def read_study(out: Path, coverage: float) -> Study:
-    folders = run_folders(out)
-    if not folders:
-        raise InputError(
-            f"{out} holds no runs. Name the folder that `run --out` wrote, or start with "
-            "`python -m benchmarks run --all`."
-        )
     study = Study()
     attempts: dict[tuple[str, str, str, int, int], Attempt] = {}
-    for folder in folders:
+    for folder in run_folders(out):
         try:
             record = read_record(folder)
         except InputError as error:
@@ -170,7 +171,7 @@ def _dataset(
         if record.dataset.digest == info.digest
     }
     folds = sorted({a.record.fold for attempts in shown.values() for a in attempts})
-    outdated = Hole("outdated", "ran on another version of this dataset, so it is not comparable")
+    outdated = Hole("outdated", cause="it ran on other labels, splits or features; run it again")
     entries = {
         model.name: _entry(shown[model.name], folds)
         if model.name in shown
@@ -191,13 +192,12 @@ def _entry(attempts: list[Attempt], folds: list[int]) -> Entry:
             where = f"seed {seed}" + (f" fold {fold}" if len(folds) > 1 else "")
             attempt = by_fold.get(fold)
             if attempt is None:
-                holes.append(Hole("missing", f"{where} missing"))
+                holes.append(Hole("missing", where))
             elif attempt.run:
                 runs.append(attempt.run)
             else:
                 state = "damaged" if attempt.damage else attempt.record.status
-                cause = attempt.damage or attempt.record.error
-                holes.append(Hole(state, f"{where} {state}" + (f" ({cause})" if cause else "")))
+                holes.append(Hole(state, where, attempt.damage or attempt.record.error))
         if len(runs) == len(folds):
             seeds[seed] = runs
     return Entry(attempts[-1].record, seeds, holes)

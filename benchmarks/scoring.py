@@ -1,0 +1,87 @@
+"""Scoring anyone's predictions with the suite's evaluator."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from benchmarks.console import warn
+from benchmarks.datasets import open_cohort
+from reports.csv_files import unguard
+from reports.evaluator import Scores, evaluate
+from reports.notes import caveat, counted
+from splits.cohort import Cohort
+from splits.errors import InputError
+from splits.tables import read_table
+from splits.taxonomy import LEVELS, Taxonomy
+
+COLUMNS = ("slide_id", "coarse_pred", "fine_pred")
+EXAMPLES = 5
+
+
+def score(file: str | Path, dataset: str | Path, fold: int | None = None) -> Scores:
+    """`{level: {metric: fraction}}` on the dataset's test split, with NaN for undefined.
+
+    `file` needs one row for each test slide and no others. `fold` counts from 0, and is needed
+    only if the dataset has several.
+    """
+    cohort = open_cohort(dataset)
+    truth = cohort.slides.iloc[cohort.rows("test", _chosen_fold(cohort, fold))]
+    table = read_table(Path(file), COLUMNS)[list(COLUMNS)].map(unguard)
+    _check_slides(file, table["slide_id"], cohort, truth["slide_id"].tolist())
+    predictions = table.merge(
+        truth.rename(columns={level: f"{level}_true" for level in LEVELS}), on="slide_id"
+    )
+    if warning := caveat(cohort.audit, cohort.synthetic):
+        warn(warning)
+    _warn_of_non_labels(predictions, cohort.taxonomy)
+    return evaluate(predictions, cohort.taxonomy)
+
+
+def _chosen_fold(cohort: Cohort, fold: int | None) -> int:
+    folds = len(cohort.folds)
+    if fold is None and folds == 1:
+        return 0
+    if fold is None or not 0 <= fold < folds:
+        raise InputError(
+            f"{cohort.name} has {counted(folds, 'fold')}. "
+            f"Say which was predicted with --fold, from 0 to {folds - 1}."
+        )
+    return fold
+
+
+def _some(items: Sequence[str]) -> str:
+    return ", ".join(items[:EXAMPLES]) + (", ..." if len(items) > EXAMPLES else "")
+
+
+def _check_slides(file: str | Path, ids: pd.Series, cohort: Cohort, test: list[str]) -> None:
+    def rows(chosen: pd.Series) -> list[str]:
+        return [f"{slide!r} (row {row})" for row, slide in ids[chosen].items()]
+
+    known, given = ids.isin(cohort.slides["slide_id"]), set(ids)
+    faults = {
+        "missing from the file": [repr(slide) for slide in test if slide not in given],
+        "repeated": rows(ids.duplicated(keep=False)),
+        "unknown to the dataset": rows(~known),
+        "outside the test split": rows(known & ~ids.isin(test)),
+    }
+    if lines := [
+        f"  {len(found)} {fault}: {_some(found)}" for fault, found in faults.items() if found
+    ]:
+        raise InputError(
+            f"{file} needs exactly one row for each of the {len(test)} test slides of "
+            f"{cohort.name}.\n" + "\n".join(lines)
+        )
+
+
+def _warn_of_non_labels(predictions: pd.DataFrame, taxonomy: Taxonomy) -> None:
+    """Codes or capitals score 0 by the protocol, which should come as no surprise."""
+    for level in LEVELS:
+        texts, labels = predictions[f"{level}_pred"].str.strip(), taxonomy.labels(level)
+        counts = texts[~texts.isin(labels)].value_counts()
+        if len(counts):
+            warn(
+                f"No {level} label, so wrong, in {counted(int(counts.sum()), 'row')}: "
+                f"{_some([repr(str(text)[:40]) for text in counts.index])}. Text must match a "
+                f"label exactly: {', '.join(map(repr, labels))}."
+            )

@@ -1,0 +1,142 @@
+"""The sentences under a table: what the data is, what ran on it, and what is missing."""
+
+import textwrap
+from collections.abc import Callable, Sequence
+
+from reports.record import ModelInfo, RunRecord
+from reports.study import Attempt, Dataset, Entry, Hole, grouped
+from splits.cohort import Audit
+
+RESEARCH_ONLY = "These models and their outputs are for research, not for patient care."
+INCOMPLETE = "†"
+LISTED_RUNS = 5
+CAUSE_LENGTH = 240
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def model_label(model: ModelInfo) -> str:
+    return f"{model.title} ({model.note})" if model.note else model.title
+
+
+def caveat(audit: Audit, synthetic: bool) -> str:
+    """What changes how every number on a dataset must be read. Empty if nothing does."""
+    parts = ["Synthetic data, no evidence about real slides."] if synthetic else []
+    if audit.leaking_patients or audit.leaking_test_slides:
+        parts.append(
+            f"Leakage: {counted(audit.leaking_patients, 'patient')} in several splits, "
+            f"affecting {counted(audit.leaking_test_slides, 'test slide')}."
+        )
+    elif not audit.patients_known:
+        parts.append("No patient ids, so leakage could not be checked.")
+    return " ".join(parts)
+
+
+def dataset_caveat(dataset: Dataset) -> str:
+    return caveat(dataset.info.audit, dataset.info.synthetic)
+
+
+def dataset_notes(dataset: Dataset, models: Sequence[ModelInfo], hardware: bool) -> list[str]:
+    """The statement of what ran, then the holes, for the rows of `models`."""
+    entries = [dataset.entries[model.name] for model in models if model.name in dataset.entries]
+    finished = [entry for entry in entries if entry.seeds]
+    sentences = [
+        dataset_caveat(dataset),
+        describe_sample(dataset),
+        *_conditions(finished, hardware),
+    ]
+    notes = [f"{dataset.info.name}: {' '.join(filter(None, sentences))}"]
+    for text, group in grouped(entries, _holes).items():
+        if text:
+            notes.append(f"{INCOMPLETE} {dataset.info.name}, {_titles(group)}: {text}.")
+    return notes
+
+
+def describe_sample(dataset: Dataset) -> str:
+    audit = dataset.info.audit
+    sentences = []
+    if dataset.finished:
+        sizes = [len(run.cases) for run in dataset.finished[0].runs]
+        span = f"{min(sizes):,} to " if min(sizes) < max(sizes) else ""
+        sample = f"n = {span}{counted(max(sizes), 'test slide')}"
+        if dataset.info.folds > 1:
+            sample += f" per fold, {len(dataset.folds)} of {dataset.info.folds} folds"
+        if audit.patients_known:
+            sample += f", {counted(len(dataset.patients), 'patient')}"
+            sample += " in all" if len(dataset.folds) > 1 else ""
+        sentences.append(f"{sample}.")
+    if audit.patients_known and not audit.leaking_patients:
+        sentences.append("No patient is in two splits.")
+    if audit.dropped_slides:
+        sentences.append(f"{counted(len(audit.dropped_slides), 'slide')} left out.")
+    return " ".join(sentences)
+
+
+def describe_superseded(attempts: list[Attempt]) -> str:
+    record = attempts[-1].record
+    finished = sum(attempt.run is not None for attempt in attempts)
+    return (
+        f"{record.model.name} on {record.dataset.name} (digest {record.dataset.digest[:8]}), "
+        f"config {record.config[:12]}: {record.profile} profile, {record.precision}, "
+        f"overrides {describe_overrides(record)}, {counted(finished, 'finished run')}, "
+        f"requested {record.requested_at:%Y-%m-%d %H:%M}"
+    )
+
+
+def describe_overrides(record: RunRecord) -> str:
+    return ", ".join(f"{key}={value}" for key, value in sorted(record.overrides.items())) or "none"
+
+
+def _tuning(record: RunRecord) -> str:
+    return counted(record.tuning_trials, "trial") if record.tuning_trials else "none"
+
+
+def describe_hardware(entry: Entry) -> str:
+    machines = {", ".join(f"{k} {v}" for k, v in r.record.hardware.items()) for r in entry.runs}
+    return " and ".join(sorted(machines)) or "not recorded"
+
+
+def _conditions(entries: list[Entry], hardware: bool) -> list[str]:
+    facets: dict[str, Callable[[Entry], str]] = {
+        "Seeds": lambda entry: ", ".join(map(str, entry.seeds)),
+        "Profile": lambda entry: entry.record.profile,
+        "Precision": lambda entry: entry.record.precision,
+        "Overrides": lambda entry: describe_overrides(entry.record),
+        "Tuning": lambda entry: _tuning(entry.record),
+    }
+    if hardware:
+        facets["Hardware"] = describe_hardware
+    sentences = []
+    for name, facet in facets.items():
+        groups = sorted(grouped(entries, facet).items(), key=lambda item: len(item[1]))
+        if len(groups) == 1:
+            sentences.append(f"{name}: {groups[0][0]}.")
+        elif groups:
+            named = [f"{value} ({_titles(group)})" for value, group in groups]
+            if len(groups[-1][1]) > 3:
+                named[-1] = f"{groups[-1][0]} (the others)"
+            sentences.append(f"{name} MIXED: {'; '.join(named)}.")
+    sources = grouped(entries, lambda e: ", ".join(p.source for p in e.record.pretrained.values()))
+    if named := [f"{source} ({_titles(group)})" for source, group in sources.items() if source]:
+        sentences.append(f"Pretrained: {'; '.join(named)}.")
+    return sentences
+
+
+def _titles(entries: list[Entry]) -> str:
+    """A variant goes by its name, since a title such as "+ CL" says little outside its table."""
+    models = [entry.record.model for entry in entries]
+    return ", ".join(model.name if model.parent else model.title for model in models)
+
+
+def _holes(entry: Entry) -> str:
+    return "; ".join(map(_alike, grouped(entry.holes, lambda h: (h.state, h.cause)).values()))
+
+
+def _alike(holes: list[Hole]) -> str:
+    runs = ", ".join(hole.run for hole in holes)
+    text = f"{counted(len(holes), 'run') if len(holes) > LISTED_RUNS else runs} {holes[0].state}"
+    if cause := holes[0].cause:
+        text += f" ({textwrap.shorten(cause, CAUSE_LENGTH, placeholder=' ...').rstrip('.')})"
+    return text.strip()

@@ -1,9 +1,8 @@
 """Serving packed batches, with memory bounded by a budget and not by the cohort."""
 
 import threading
-from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 
 import numpy as np
 import torch
@@ -12,6 +11,7 @@ from torch import Tensor
 from benchmarks.bags import Bags
 from benchmarks.features.arrays import Unusable
 from benchmarks.features.bag import digest_of, read_bag
+from benchmarks.features.prefetch import prefetched
 from benchmarks.features.survey import BagInfo, signature_of
 from splits.errors import InputError
 
@@ -45,18 +45,9 @@ class BagStore:
             for group in groups:
                 yield self._pack([self._kept[index] for index in group])
             return
-        # Reading only in this thread also keeps the caller's inference mode off the kept tensors.
-        reader = ThreadPoolExecutor(1, thread_name_prefix="bag-reader")
-        ahead: deque[Future[list[Tensor]]] = deque()
-        try:
-            for group in groups:
-                ahead.append(reader.submit(self._fetch, group))
-                if len(ahead) > BATCHES_AHEAD:
-                    yield self._pack(ahead.popleft().result())
-            while ahead:
-                yield self._pack(ahead.popleft().result())
-        finally:
-            reader.shutdown(cancel_futures=True)
+        # Reading in a thread also keeps the caller's inference mode off the kept tensors.
+        with closing(prefetched(self._fetch, groups, ahead=BATCHES_AHEAD)) as fetched:
+            yield from map(self._pack, fetched)
 
     def _pack(self, bags: list[Tensor]) -> Bags:
         return Bags.pack([bag.to(self._device, non_blocking=self._pins).float() for bag in bags])

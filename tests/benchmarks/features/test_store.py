@@ -72,7 +72,7 @@ def test_kept_bag_does_not_hold_the_storage_that_it_was_a_view_of(tmp_path):
 def test_no_thread_once_everything_is_kept(infos, monkeypatch):
     store = BagStore(infos, AMPLE, CPU)
     list(store.batches(SINGLY))
-    monkeypatch.delattr(storing, "ThreadPoolExecutor")
+    monkeypatch.delattr(storing, "prefetched")
     assert_serves_the_bags(store, "cpu")
 
 

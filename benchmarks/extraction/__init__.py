@@ -1,0 +1,1 @@
+"""Whole-slide images to feature bags. Needs the `extract` extra."""

@@ -25,7 +25,8 @@ SLIDES_PER_LABEL: dict[Split, int] = {"train": 20, "val": 6, "test": 10}
 FEATURE_DIM = 64
 MEDIAN_PATCHES = 20
 PLANTED_SHARE = 0.25
-SIGNAL = 1.0
+AMBIGUITY = 0.35
+"""How much of other labels' signals a slide carries, so that no model is always right."""
 
 
 class DemoSlide(NamedTuple):
@@ -49,7 +50,9 @@ def demo_slides(feature_dim: int = FEATURE_DIM) -> Iterator[DemoSlide]:
                 patches = max(5, round(random.lognormal(np.log(MEDIAN_PATCHES), 0.5)))
                 planted = random.permutation(patches) < round(PLANTED_SHARE * patches)
                 features = random.randn(patches, feature_dim)
-                features[planted] += SIGNAL * (coarse_signals[coarse] + fine_signals[fine])
+                for signals, label in ((coarse_signals, coarse), (fine_signals, fine)):
+                    features[planted] += signals[label]
+                    features[planted] += AMBIGUITY * random.randn(len(signals)) @ signals
                 ids = f"synthetic-{number:03}", f"synthetic-patient-{number // 2:03}"
                 yield DemoSlide(*ids, fine, split, features.astype(np.float32), planted)
                 number += 1

@@ -1,0 +1,82 @@
+"""A digest of the code that decides a model's results."""
+
+import ast
+import hashlib
+import sys
+import sysconfig
+from collections.abc import Iterator
+from functools import cache
+from importlib.util import resolve_name
+from pathlib import Path
+
+from benchmarks.registry import Entry
+
+# These change numbers too, though no model imports them.
+HARNESS = ("benchmarks.trainer", "benchmarks.networks", "benchmarks.inference")
+# These only carry data, which has a digest of its own, or talk to the user.
+PLUMBING = (
+    "splits.",
+    "reports.",
+    "benchmarks.features.",
+    "benchmarks.checkpoint.",
+    "benchmarks.console.",
+    "benchmarks.datasets.",
+    "benchmarks.hardware.",
+    "benchmarks.registry.",
+)
+_LIBRARY_FOLDERS = {Path(sysconfig.get_path(kind)) for kind in ("stdlib", "platstdlib")}
+
+
+def source_digest(entry: Entry) -> str:
+    """Covers the entry's module, the training loop, and all that they import apart from libraries.
+
+    Comments and formatting do not count. Call it once the entry is loaded.
+    """
+    own_packages = {"benchmarks", "baselines", "taxomil", entry.point.module.partition(".")[0]}
+    if entry.point.dist:
+        own_packages |= {file.parts[0].removesuffix(".py") for file in entry.point.dist.files or ()}
+    digests: dict[str, str] = {}
+    waiting = [entry.point.module, *HARNESS]
+    while waiting:
+        name = waiting.pop()
+        if name in digests or f"{name}.".startswith(PLUMBING):
+            continue
+        path = _find(name)
+        if path and (name.partition(".")[0] in own_packages or not _is_library(path)):
+            digests[name], imported = _read(name, path)
+            waiting += imported
+    return hashlib.sha256(repr((entry.point.attr, sorted(digests.items()))).encode()).hexdigest()
+
+
+def _find(name: str) -> Path | None:
+    """The module's source file, without importing it: an import may lie inside a function."""
+    top, *below = name.split(".")
+    loaded = getattr(sys.modules.get(top), "__file__", None)
+    if loaded and not below:
+        return Path(loaded) if loaded.endswith(".py") else None
+    roots = [Path(loaded).parent] if loaded else [Path(folder, top) for folder in sys.path]
+    stems = [root.joinpath(*below) for root in roots]
+    candidates = (path for stem in stems for path in (stem / "__init__.py", Path(f"{stem}.py")))
+    return next((path for path in candidates if path.is_file()), None)
+
+
+def _is_library(path: Path) -> bool:
+    installed = {"site-packages", "dist-packages"} & set(path.parts)
+    return bool(installed or _LIBRARY_FOLDERS & set(path.parents))
+
+
+@cache  # a process goes on running the code that it first read
+def _read(name: str, path: Path) -> tuple[str, list[str]]:
+    tree = ast.parse(path.read_bytes())
+    package = name if path.name == "__init__.py" else name.rpartition(".")[0]
+    return hashlib.sha256(ast.unparse(tree).encode()).hexdigest(), list(_imports(tree, package))
+
+
+def _imports(tree: ast.AST, package: str) -> Iterator[str]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield module
+            yield from (f"{module}.{alias.name}" for alias in node.names)

@@ -1,0 +1,26 @@
+"""The paper's ablations. Each is TaxoMIL with the settings named here, and no others, changed."""
+
+from dataclasses import replace
+from functools import partial
+
+from benchmarks.nn.text import LANGUAGE_MODEL_FILES
+from taxomil.model import MODEL
+
+_variant = partial(MODEL.variant, "taxomil")
+
+# Table 3
+GEN = _variant("GEN", "objectives", 1, hier_weight=0, ital_weight=0, cl_weight=0, cyclic=False)
+GEN_CL = _variant("GEN + CL", "objectives", 2, hier_weight=0, ital_weight=0, cyclic=False)
+CONSTANT = _variant("GEN + CL + HIER + ITAL", "objectives", 3, cyclic=False)
+
+# Table 4
+NO_IMAGE = _variant("Without image token", "prefix", 1, image_token=False)
+NO_CONTEXT = _variant("Without label-context token", "prefix", 2, context_token=False)
+
+# Table 7
+CLS = _variant("TaxoMIL-Cls", "decoder", 1, generative=False)
+GPT2_MEDIUM = _variant("GPT-2 medium", "decoder", 2, decoder="openai-community/gpt2-medium")
+BIOGPT = replace(
+    _variant("BioGPT", "decoder", 3, decoder="microsoft/biogpt"),
+    pretrained={"decoder": (*LANGUAGE_MODEL_FILES, "pytorch_model.bin")},
+)

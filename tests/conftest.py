@@ -1,0 +1,40 @@
+import importlib
+from functools import cache
+
+import pytest
+
+import benchmarks  # noqa: F401  (it must set PyTorch's environment before the first tensor)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs a CUDA device")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("no CUDA device")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keep tests away from the user's cache and MLflow server."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TAXOMIL_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("MLFLOW_TRACKING_URI", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def stand_in(tmp_path_factory):
+    """The folder of a tiny random model that can stand in for a pretrained setting."""
+
+    @cache
+    def folder_for(setting):
+        folder = tmp_path_factory.mktemp(setting)
+        importlib.import_module(f"tests.stand_in.{setting}").build(folder)
+        return folder
+
+    return folder_for

@@ -1,0 +1,22 @@
+"""A tiny random GPT-2, with a tokenizer that knows the demo's words and spells out the rest."""
+
+import torch
+from tokenizers import ByteLevelBPETokenizer
+from transformers import GPT2Config, GPT2Model, PreTrainedTokenizerFast
+
+from benchmarks.demo import TAXONOMY
+from taxomil.prompts import TEMPLATES
+
+END = "<|endoftext|>"
+
+
+def build(folder):
+    bpe = ByteLevelBPETokenizer()
+    words = [*TAXONOMY.coarse, *TAXONOMY.fine, *TEMPLATES, "the tissue lesion type is"]
+    bpe.train_from_iterator(words, 700, min_frequency=1, special_tokens=[END], show_progress=False)
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=bpe, bos_token=END, eos_token=END)
+    tokenizer.save_pretrained(folder)
+    torch.manual_seed(0)
+    shape = {"n_embd": 64, "n_head": 4, "n_layer": 12, "n_positions": 256}
+    config = GPT2Config(vocab_size=len(tokenizer), bos_token_id=0, eos_token_id=0, **shape)
+    GPT2Model(config).save_pretrained(folder)

@@ -34,6 +34,7 @@ def apportion(
     held: list[Counter[str]] = [Counter() for _ in shares]
     sizes = [0] * len(shares)
     parts = range(len(shares))
+    equal_shares = len(set(shares)) == 1
 
     def turn(group: str) -> tuple[int, bytes]:
         size = members[group].total() if largest_first else 0
@@ -43,7 +44,8 @@ def apportion(
         has = held[part]
         excess = math.fsum(n * (2 * has[label] + n) / totals[label] for label, n in counts.items())
         gaps_filled = sum(label not in has for label in urgent)
-        return -gaps_filled, excess / shares[part], sizes[part] / shares[part]
+        # Ties go to the smallest of equal folds, and otherwise to the part listed first.
+        return -gaps_filled, excess / shares[part], sizes[part] if equal_shares else 0
 
     part_of = {}
     for group in sorted(members, key=turn):

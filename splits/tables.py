@@ -72,12 +72,7 @@ def _readings(path: Path) -> Iterator[tuple[Rows, Rows]]:
     """For each sheet or delimiter: rows in which to seek the header, and rows to keep."""
     try:
         if path.suffix.lower() in SPREADSHEETS:
-            book = CalamineWorkbook.from_filelike(
-                io.BytesIO(path.read_bytes()), load_merged_cells=False
-            )
-            for name in book.sheet_names:
-                cells = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-                rows = [[_cell_text(cell) for cell in row] for row in cells]
+            for rows in _sheets(path):
                 yield rows, rows
             return
         text = path.read_text(encoding="utf-8-sig")
@@ -91,6 +86,18 @@ def _readings(path: Path) -> Iterator[tuple[Rows, Rows]]:
         raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or .xlsx.")
     for delimiter in sorted(DELIMITERS, key=text[:10_000].count, reverse=True):
         yield _parse(path, text, delimiter, strict=False), _parse(path, text, delimiter, True)
+
+
+def _sheets(path: Path) -> Iterator[list[list[str]]]:
+    book = CalamineWorkbook.from_filelike(io.BytesIO(path.read_bytes()))
+    for name in book.sheet_names:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=path.suffix.lower() != ".ods")
+        rows = [list(map(_cell_text, row)) for row in sheet.to_python(skip_empty_area=False)]
+        # A cell merged downwards, as a patient's id over its slides, holds for each of its rows.
+        for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+            for row in rows[top + 1 : bottom + 1]:
+                row[left : left + 1] = rows[top][left : left + 1]
+        yield rows
 
 
 def _parse(path: Path, text: str, delimiter: str, strict: bool) -> Rows:

@@ -1,15 +1,17 @@
 """Scoring anyone's predictions with the suite's evaluator."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
 
 from benchmarks.console import warn
 from benchmarks.datasets import open_cohort
-from reports.csv_files import unguard
+from reports.csv_files import read_csv, unguard
 from reports.evaluator import Scores, evaluate
 from reports.notes import caveat, counted
+from reports.runs import PREDICTION_COLUMNS
 from splits.cohort import Cohort
 from splits.errors import InputError
 from splits.tables import read_table
@@ -27,8 +29,9 @@ def score(file: str | Path, dataset: str | Path, fold: int | None = None) -> Sco
     """
     cohort = open_cohort(dataset)
     truth = cohort.slides.iloc[cohort.rows("test", _chosen_fold(cohort, fold))]
-    table = read_table(Path(file), COLUMNS)[list(COLUMNS)].map(unguard)
-    _check_slides(file, table["slide_id"], cohort, truth["slide_id"].tolist())
+    test = truth["slide_id"].tolist()
+    table = _read_predictions(Path(file), test)[list(COLUMNS)]
+    _check_slides(file, table["slide_id"], cohort, test)
     predictions = table.merge(
         truth.rename(columns={level: f"{level}_true" for level in LEVELS}), on="slide_id"
     )
@@ -36,6 +39,16 @@ def score(file: str | Path, dataset: str | Path, fold: int | None = None) -> Sco
         warn(warning)
     _warn_of_non_labels(predictions, cohort.taxonomy)
     return evaluate(predictions, cohort.taxonomy)
+
+
+def _read_predictions(path: Path, test: list[str]) -> pd.DataFrame:
+    # A run's file can hold any generated text, such as a NUL, which the forgiving reader refuses.
+    with suppress(InputError):
+        own = read_csv(path)
+        header = tuple(own.columns[: len(PREDICTION_COLUMNS)])
+        if header == PREDICTION_COLUMNS and sorted(own["slide_id"]) == sorted(test):
+            return own
+    return read_table(path, COLUMNS).map(unguard)
 
 
 def _chosen_fold(cohort: Cohort, fold: int | None) -> int:

@@ -1,7 +1,9 @@
 """The CSV files that the suite writes: safe in a spreadsheet, and read back exactly."""
 
 import csv
+import io
 import re
+from functools import lru_cache
 from pathlib import Path
 
 import pandas as pd
@@ -13,6 +15,7 @@ from splits.files import replacing
 _FORMULA = re.compile(r"'*(?![+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\Z)(\s*[=+\-@]|[\t\r])")
 
 
+@lru_cache(maxsize=4096)
 def guard(text: str) -> str:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     return f"'{text}" if _FORMULA.match(text) else text
@@ -42,7 +45,8 @@ def read_csv(path: Path) -> pd.DataFrame:
     """The inverse of `write_csv`, with every cell as text."""
     try:
         with path.open(encoding="utf-8", newline="") as file:
-            rows = list(csv.reader(file, strict=True))
+            text = file.read()
+        rows = list(csv.reader(io.StringIO(text, newline=""), strict=True))
     except (OSError, UnicodeError, csv.Error) as error:
         raise InputError(f"Cannot read {path}: {error}") from error
     if not rows:
@@ -50,5 +54,6 @@ def read_csv(path: Path) -> pd.DataFrame:
     for number, row in enumerate(rows, start=1):
         if len(row) != len(rows[0]):
             raise InputError(f"{path}: row {number} has {len(row)} cells, not {len(rows[0])}.")
-    header, *body = ([unguard(cell) if "'" in cell else cell for cell in row] for row in rows)
-    return pd.DataFrame(body, columns=header, dtype=object)
+    if "'" in text:
+        rows = [list(map(unguard, row)) for row in rows]
+    return pd.DataFrame(rows[1:], columns=rows[0], dtype=object)

@@ -17,6 +17,7 @@ from reports.table import visible
 
 WIDTH = 11.0
 INK, MUTED, RULE, WARNING = "#1f2937", "#6b7280", "#e5e7eb", "#b45309"
+WASH = "#f5f6f8"
 PALETTE = ("#0072b2", "#d55e00", "#009e73", "#b0559a", "#a87400", "#3b93c4", "#5b4bb7", "#6b7280")
 KEY_LINE = 0.19
 
@@ -63,9 +64,9 @@ def clipped(text: str, length: int) -> str:
 class Canvas:
     """A figure laid out in inches from its top left, which is much quicker than a layout engine."""
 
-    def __init__(self, dataset: Dataset, title: str, height: float, note: str) -> None:
+    def __init__(self, dataset: Dataset, title: str, height: float, notes: Sequence[str]) -> None:
         caveat = dataset_caveat(dataset)
-        lines = textwrap.wrap(visible(note), 175)
+        lines = textwrap.wrap(visible(" ".join(notes)), 175)
         self.height = height + 0.15 + KEY_LINE * (len(lines) + bool(caveat))
         self.figure = Figure(figsize=(WIDTH, self.height))
         self.text(0.1, 0.2, f"{title}, on {clipped(dataset.title, 60)}", size=11, bold=True)
@@ -101,8 +102,7 @@ def badges(
     marker: str = "o",
 ) -> None:
     """Points that carry a short mark, for a key to explain: full names would overlap."""
-    for (x, y), mark, colour in zip(points, marks, colours, strict=True):
-        axes.plot(x, y, marker, color=colour, markersize=12, mec="white", mew=0.6, zorder=3)
-        axes.text(
-            x, y, mark, color="white", size=6.5, ha="center", va="center_baseline", zorder=3.1
-        )
+    xs, ys = [x for x, _ in points], [y for _, y in points]
+    axes.scatter(xs, ys, 150, list(colours), marker=marker, edgecolors="white", lw=0.6, zorder=3)
+    for x, y, mark in zip(xs, ys, marks, strict=True):
+        axes.text(x, y, mark, color="white", size=6.5, ha="center", va="center_baseline", zorder=4)

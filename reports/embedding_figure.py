@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 
-from reports.drawing import KEY_LINE, PALETTE, WIDTH, Canvas, Drawing, badges, clipped
+from reports.drawing import KEY_LINE, PALETTE, WASH, WIDTH, Canvas, Drawing, badges, clipped
+from reports.notes import describe_conditions
 from reports.run_scores import ScoredRun
 from reports.runs import read_outputs
 from reports.study import Dataset
@@ -49,12 +51,13 @@ def embedding_figure(dataset: Dataset) -> Drawing | None:
     key_top = 0.6 + 2 * (side + 0.55)
     key_rows = math.ceil((len(taxonomy.coarse) + len(taxonomy.fine)) / KEY_COLUMNS)
     note = (
-        "Metric MDS of unit-length vectors, from each model's first run; panels have their own "
-        "scale. Centroids are of test slides by true label. Silhouettes use cosine distance "
-        "between the slides, before MDS."
+        "Metric MDS of unit-length vectors, from each model's first seed and fold; panels have "
+        "their own scale. Centroids are of test slides by true label. Silhouettes use cosine "
+        "distance between the slides, before MDS."
     )
+    conditions = describe_conditions(entries)
     height = key_top + KEY_LINE * key_rows
-    canvas = Canvas(dataset, "Figure 3. Embeddings", height, " ".join([note, *faults]))
+    canvas = Canvas(dataset, "Figure 3. Embeddings", height, [note, *conditions, *faults])
     for column, pair in enumerate(columns):
         for row, panel in enumerate(pair):
             top = 0.95 + row * (side + 0.55)
@@ -142,13 +145,16 @@ def _marks(taxonomy: Taxonomy) -> tuple[list[str], list[str]]:
 def _draw(axes: Axes, panel: Panel, taxonomy: Taxonomy) -> None:
     points = dict(zip(panel.labels.tolist(), project(panel.vectors).tolist(), strict=True))
     (marks, colours), families = _marks(taxonomy), _families(taxonomy)
-    for label, point in points.items():
-        parent = families[label]
-        if parent != label and parent in points:
-            line = zip(point, points[parent], strict=True)
-            axes.plot(*line, color=colours[label], linewidth=0.6, alpha=0.45)
-        badges(axes, [point], [marks[label]], [colours[label]], "s" if parent == label else "o")
-    axes.set(title=panel.title, xticks=[], yticks=[], facecolor="#f6f7f9")
+    parents = [label for label in points if families[label] == label]
+    children = [label for label in points if families[label] != label]
+    for labels, marker in ((children, "o"), (parents, "s")):
+        places = [points[i] for i in labels]
+        badges(axes, places, [marks[i] for i in labels], [colours[i] for i in labels], marker)
+    if parents:
+        links = [(points[i], points[families[i]]) for i in children]
+        shades = [colours[i] for i in children]
+        axes.add_collection(LineCollection(links, colors=shades, linewidths=0.6, alpha=0.45))
+    axes.set(title=panel.title, xticks=[], yticks=[], facecolor=WASH)
     axes.spines[:].set_visible(False)
     axes.margins(0.1)
     axes.set_aspect("equal", adjustable="datalim")

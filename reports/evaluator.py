@@ -132,11 +132,9 @@ def encode(predictions: pd.DataFrame, taxonomy: Taxonomy) -> Outcomes:
             )
         except KeyError as error:
             raise InputError(f"The true {level} label {error} is not in the taxonomy.") from error
-        texts = predictions[f"{level}_pred"].tolist()
-        predicted[level] = np.array(
-            [index.get(t.strip(), len(index)) if isinstance(t, str) else len(index) for t in texts],
-            dtype=np.intp,
-        )
+        texts, no_label = predictions[f"{level}_pred"].tolist(), len(index)
+        matches = {t: index.get(t.strip(), no_label) for t in set(texts) if isinstance(t, str)}
+        predicted[level] = np.array([matches.get(text, no_label) for text in texts], dtype=np.intp)
     return Outcomes(taxonomy, true, predicted)
 
 

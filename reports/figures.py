@@ -7,9 +7,20 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from reports.comparison import Comparison
-from reports.drawing import INK, KEY_LINE, MUTED, PALETTE, Canvas, Drawing, badges, clipped
+from reports.drawing import (
+    INK,
+    KEY_LINE,
+    MUTED,
+    PALETTE,
+    WASH,
+    WIDTH,
+    Canvas,
+    Drawing,
+    badges,
+    clipped,
+)
 from reports.evaluator import SCORE_LEVELS
-from reports.notes import INCOMPLETE, model_label
+from reports.notes import INCOMPLETE, describe_conditions, model_label
 from reports.record import Family, ModelInfo
 from reports.study import Dataset, Entry
 from reports.uncertainty import Estimate
@@ -51,7 +62,12 @@ def interval_figure(
     if any(entry.holes for entry in entries):
         note += f" {INCOMPLETE} Some runs are missing."
     height = ROW_HEIGHT * (len(models) + 0.5)
-    canvas = Canvas(dataset, "Accuracy", height + 1.05, note)
+    conditions = describe_conditions([entry for entry in entries if entry.seeds])
+    canvas = Canvas(dataset, "Accuracy", height + 1.05, [note, *conditions])
+    bands = canvas.axes(0.05, 0.7, WIDTH - 0.15, height)
+    bands.barh(range(0, len(models), 2), 1, height=1, color=WASH)
+    bands.set(xlim=(0, 1), ylim=_row_limits(models))
+    bands.set_axis_off()
     for row, entry in enumerate(entries):
         y = 0.7 + ROW_HEIGHT * (row + 0.75)
         canvas.text(0.1, y, _label(entry), bold=entry.record.model.proposed)
@@ -65,12 +81,16 @@ def interval_figure(
     return canvas.save("intervals")
 
 
+def _row_limits(models: list[ModelInfo]) -> tuple[float, float]:
+    return len(models) - 0.25, -0.75
+
+
 def _draw_intervals(axes: Axes, estimates: list[Estimate | None], models: list[ModelInfo]) -> None:
     for row, (found, model) in enumerate(zip(estimates, models, strict=True)):
         if found:
             points = 100 * np.array([found.low, found.value, found.high])
             axes.plot(points, [row] * 3, "-o", markevery=[1], markersize=4.5, color=_colour(model))
-    axes.set(ylim=(len(models) - 0.25, -0.75), yticks=[])
+    axes.set(ylim=_row_limits(models), yticks=[], facecolor="none")
     axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     axes.spines["left"].set_visible(False)
     axes.grid(axis="x")
@@ -84,9 +104,10 @@ def cost_figure(dataset: Dataset) -> Drawing | None:
     ]
     if len(entries) < 2:
         return None
-    note = "Free decoding, means over runs. A model with no trainable parameters is drawn at 1."
+    note = "Free decoding, means over runs. A cost of 0 has no place on these axes."
+    conditions = describe_conditions(entries, hardware=True)
     height = max(2.8, KEY_LINE * len(entries))
-    canvas = Canvas(dataset, "Accuracy against cost", height + 1.1, note)
+    canvas = Canvas(dataset, "Accuracy against cost", height + 1.1, [note, *conditions])
     marks = [str(number) for number in range(1, len(entries) + 1)]
     colours = [_colour(entry.record.model) for entry in entries]
     for row, entry in enumerate(entries):
@@ -101,11 +122,14 @@ def cost_figure(dataset: Dataset) -> Drawing | None:
     }
     for number, (field, title) in enumerate(panels.items()):
         costs = [np.mean([getattr(run.record.cost, field) for run in e.runs]) for e in entries]
-        costs = np.maximum(costs, 1 if field == "trainable_parameters" else 1e-7).tolist()
-        axes = canvas.axes(0.7 + 4 * number, 0.55, 3.5, height)
-        badges(axes, list(zip(costs, accuracy, strict=True)), marks, colours)
-        axes.set(xscale="log", xlabel=title, ylabel="" if number else "Holistic ACC (%)")
-        axes.set_xlim(min(costs) / 3.2, max(costs) * 3.2)
+        drawn = [i for i, cost in enumerate(costs) if cost > 0]
+        if not drawn:
+            continue
+        points = [(float(costs[i]), float(accuracy[i])) for i in drawn]
+        axes = canvas.axes(0.7 + 4.1 * number, 0.55, 3.4, height)
+        badges(axes, points, [marks[i] for i in drawn], [colours[i] for i in drawn])
+        axes.set(xscale="log", xlabel=title, ylabel="Holistic ACC (%)")
+        axes.set_xlim(min(points)[0] / 3.2, max(points)[0] * 3.2)
         axes.margins(y=0.1)
         axes.xaxis.set_major_locator(LogLocator(numticks=6))
         axes.xaxis.set_minor_locator(NullLocator())

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from reports.table import Sheet, Table, visible
 
 _MATH_NAMES = (
-    "alpha beta gamma delta epsilon kappa lambda mu mu pi rho sigma tau chi omega Delta "
+    "alpha beta gamma delta epsilon kappa lambda mu mu pi sigma tau chi omega Delta "
     "pm times geq leq rightarrow"
 )
-_MATH = dict(zip("αβγδεκλμ\u00b5πρστχωΔ±×≥≤→", _MATH_NAMES.split(), strict=True))
+_MATH = dict(zip("αβγδεκλμ\u00b5πστχωΔ±×≥≤→", _MATH_NAMES.split(), strict=True))
 _REPLACEMENTS = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     # Bare, these would be read as arguments of the line break before them, or join as ligatures.

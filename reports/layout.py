@@ -66,9 +66,10 @@ def mean_column(
         text = unit.show(mean, signed=metric == "gain")
         if with_sd and not math.isnan(sd):
             text += f" ± {unit.show(sd)}"
+        defined = not math.isnan(mean)
         # Rows that print alike share the bold.
-        rank = unit.better * round(mean * unit.scale, unit.digits) if unit.better else math.nan
-        return Cell(text, {"mean": mean, "sd": sd}, rank, absent=math.isnan(mean))
+        rank = unit.better * float(unit.show(mean)) if unit.better and defined else math.nan
+        return Cell(text, {"mean": mean, "sd": sd}, rank, absent=not defined)
 
     return Column(title or unit.title, keys | {"metric": metric}, cell)
 

@@ -9,6 +9,7 @@ from splits.cohort import Audit
 
 RESEARCH_ONLY = "These models and their outputs are for research, not for patient care."
 INCOMPLETE = "†"
+MIXED = "MIXED"
 LISTED_RUNS = 5
 CAUSE_LENGTH = 240
 
@@ -45,7 +46,7 @@ def dataset_notes(dataset: Dataset, models: Sequence[ModelInfo], hardware: bool)
     sentences = [
         dataset_caveat(dataset),
         describe_sample(dataset),
-        *_conditions(finished, hardware),
+        *describe_conditions(finished, hardware),
     ]
     notes = [f"{dataset.info.name}: {' '.join(filter(None, sentences))}"]
     for text, group in grouped(entries, _holes).items():
@@ -98,7 +99,7 @@ def describe_hardware(entry: Entry) -> str:
     return " and ".join(sorted(machines)) or "not recorded"
 
 
-def _conditions(entries: list[Entry], hardware: bool) -> list[str]:
+def describe_conditions(entries: list[Entry], hardware: bool = False) -> list[str]:
     facets: dict[str, Callable[[Entry], str]] = {
         "Seeds": lambda entry: ", ".join(map(str, entry.seeds)),
         "Profile": lambda entry: entry.record.profile,
@@ -117,7 +118,7 @@ def _conditions(entries: list[Entry], hardware: bool) -> list[str]:
             named = [f"{value} ({_titles(group)})" for value, group in groups]
             if len(groups[-1][1]) > 3:
                 named[-1] = f"{groups[-1][0]} (the others)"
-            sentences.append(f"{name} MIXED: {'; '.join(named)}.")
+            sentences.append(f"{name} {MIXED}: {'; '.join(named)}.")
     sources = grouped(entries, lambda e: ", ".join(p.source for p in e.record.pretrained.values()))
     if named := [f"{source} ({_titles(group)})" for source, group in sources.items() if source]:
         sentences.append(f"Pretrained: {'; '.join(named)}.")

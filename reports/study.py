@@ -28,7 +28,7 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
 
 @dataclass(frozen=True)
 class Attempt:
-    """A run folder whose record could be read."""
+    """A run folder, whatever came of it."""
 
     folder: Path
     record: RunRecord
@@ -107,23 +107,26 @@ class Study:
 
 def read_study(out: Path, coverage: float) -> Study:
     study = Study()
-    attempts: dict[tuple[str, str, str, int, int], Attempt] = {}
+    found, broken = [], {}
     for folder in run_folders(out):
         try:
-            record = read_record(folder)
+            found.append(_attempt(folder, read_record(folder), coverage, out))
         except InputError as error:
-            study.unreadable.append(_relative(error, out))
-            continue
+            broken[folder] = _relative(error, out)
+    for folder, damage in broken.items():
+        if record := _borrowed_record(folder, found):
+            found.append(Attempt(folder, record, None, damage))
+        else:
+            study.unreadable.append(damage)
+
+    attempts: dict[tuple[str, str, str, int, int], Attempt] = {}
+    for attempt in sorted(found, key=lambda a: a.run is None):
+        record = attempt.record
         key = (record.dataset.name, record.model.name, record.config, record.seed, record.fold)
-        attempt = _attempt(folder, record, coverage, out)
-        if key in attempts:
-            study.unreadable.append(
-                f"{folder.relative_to(out)} and {attempts[key].folder.relative_to(out)} "
-                "hold the same run, which counts once."
-            )
-            if attempts[key].run:
-                continue
-        attempts[key] = attempt
+        kept = attempts.setdefault(key, attempt)
+        if kept is not attempt:
+            copy, original = (a.folder.relative_to(out) for a in (attempt, kept))
+            study.unreadable.append(f"{copy} repeats the run in {original}.")
 
     # Timestamps, since a time without a zone cannot be compared with one that has it.
     oldest_first = sorted(attempts.values(), key=lambda a: a.record.requested_at.timestamp())
@@ -135,6 +138,16 @@ def read_study(out: Path, coverage: float) -> Study:
         study.datasets.append(dataset)
         study.superseded += superseded
     return study
+
+
+def _borrowed_record(folder: Path, attempts: list[Attempt]) -> RunRecord | None:
+    """Another seed's record of the same fingerprint, which tells the row that has the hole."""
+    seed, _, fingerprint = folder.name.removeprefix("seed").partition("-")
+    for attempt in attempts:
+        sibling = attempt.folder.parent == folder.parent
+        if sibling and attempt.folder.name.endswith(f"-{fingerprint}") and seed.isdecimal():
+            return attempt.record.model_copy(update={"seed": int(seed)})
+    return None
 
 
 def _relative(error: InputError, out: Path) -> str:

@@ -20,7 +20,8 @@ class Unit(NamedTuple):
     def show(self, value: float, signed: bool = False) -> str:
         if math.isnan(value):
             return UNDEFINED
-        return f"{value * self.scale:{'+' if signed else ''}z.{self.digits}f}"
+        # Rounded first, so that an exact tie prints alike in whichever order it was summed.
+        return f"{round(float(value) * self.scale, 9):{'+' if signed else ''}z.{self.digits}f}"
 
 
 UNITS = {

@@ -40,7 +40,7 @@ def resample(
     counts = sparse.coo_array(
         (np.ones(len(rows), np.float32), (rows, np.tile(patients, 3))), (3 * size, len(weights))
     )
-    tally = Tally(*(counts.tocsr() @ weights).reshape(3, size, -1)[:, :classes])
+    tally = Tally(*(counts.tocsr() @ weights).reshape(3, size, -1)[:, :classes].astype(float))
     return {name: metric(tally) for name, metric in PAPER_METRICS.items()}
 
 
@@ -81,7 +81,7 @@ def _bootstrap_variance(draws: np.ndarray, patients: int) -> float:
     defined = draws[:, 1:][:, ~np.isnan(draws[:, 1:]).any(axis=0)]
     if patients < 2 or defined.shape[1] < 2:
         return math.nan
-    return float(defined.var(axis=1, ddof=1, dtype=float).mean()) * patients / (patients - 1)
+    return float(defined.var(axis=1, ddof=1).mean()) * patients / (patients - 1)
 
 
 def _spread(combined: np.ndarray, models: Sequence[np.ndarray], patients: int) -> Spread:
@@ -93,7 +93,7 @@ def _spread(combined: np.ndarray, models: Sequence[np.ndarray], patients: int) -
         patients,
         _bootstrap_variance(combined[None], patients) + imagined_patient,
         sum(_bootstrap_variance(d - d.mean(axis=0), patients) / (len(d) - 1) for d in several),
-        tuple((float(d[:, 0].var(ddof=1, dtype=float)) / len(d), len(d) - 1) for d in several),
+        tuple((float(d[:, 0].var(ddof=1)) / len(d), len(d) - 1) for d in several),
     )
 
 
@@ -104,7 +104,7 @@ def interval(draws: np.ndarray, patients: int, floor: float = 0) -> Estimate:
     bounds and keeps a width when every slide is right.
     """
     span = 1 - floor
-    shares = (draws.astype(float) - floor) / span
+    shares = (draws - floor) / span
     mean = shares.mean(axis=0)
     share, margin = float(mean[0]), _spread(mean, [shares], patients).margin(ALPHA)
     value = floor + span * share
@@ -120,7 +120,7 @@ def interval(draws: np.ndarray, patients: int, floor: float = 0) -> Estimate:
 
 def difference(draws: np.ndarray, reference: np.ndarray, patients: int) -> Estimate:
     """`draws` minus `reference`, both under the same weights. A single seed gives no p-value."""
-    gap = draws.mean(axis=0, dtype=float) - reference.mean(axis=0, dtype=float)
+    gap = draws.mean(axis=0) - reference.mean(axis=0)
     spread = _spread(gap, [draws, reference], patients)
     value, margin = float(gap[0]), spread.margin(ALPHA)
     testable = len(spread.seeds) == 2 and not math.isnan(value + margin)

@@ -166,7 +166,10 @@ def spec_text(spec: DatasetSpec, folder: Path) -> str:
 
     fields = spec.with_paths(portable).model_dump(mode="json", exclude_defaults=True)
     editable = {"allow_leakage": spec.allow_leakage, "dropped": spec.dropped}
-    return HEADER + tomli_w.dumps({"version": VERSION} | fields | editable)
+    header = HEADER
+    if spec.preset and spec.wording.descriptions:
+        header += "# The preset's class descriptions are model-written.\n"
+    return header + tomli_w.dumps({"version": VERSION} | fields | editable)
 
 
 def tidy(path: Path) -> Path:

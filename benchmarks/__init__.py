@@ -1,6 +1,8 @@
 """How a run happens: model contract, registry, feature loader, trainer, sweep and commands."""
 
 import os
+from importlib import import_module
+from typing import Any
 
 # PyTorch reads this before its first allocation. Huge pages spare large CPU tensors most of their
 # page faults.
@@ -8,3 +10,15 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 # The data is patients' data: no library may report on its use.
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+_JOBS = {
+    "run": "benchmarks.sweep",
+    "tune": "benchmarks.tuning",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """The commands as plain functions, such as `benchmarks.run`, imported when first used."""
+    if name not in _JOBS:
+        raise AttributeError(f"module 'benchmarks' has no attribute '{name}'")
+    return getattr(import_module(_JOBS[name]), name)

@@ -2,12 +2,10 @@
 
 import shutil
 import signal
-import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from types import FrameType
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
@@ -15,19 +13,10 @@ from torch import Tensor
 
 from benchmarks.console import warn
 from benchmarks.networks import prefixed, under
+from benchmarks.signals import Stopped, handling_signals
 from benchmarks.trainer import Trainer
 from reports.record import FORMAT_VERSION
 from splits.files import replacing
-
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-
-
-class Stopped(KeyboardInterrupt):
-    """A signal asked for a stop, and the run in progress has been saved."""
-
-    def __init__(self, signal_number: int) -> None:
-        super().__init__(signal_number)
-        self.signal_number = signal_number
 
 
 def save_tensors(path: Path, tensors: dict[str, Tensor], **metadata: str) -> None:
@@ -91,18 +80,12 @@ class Checkpoint:
     def deferring_signals(self) -> Iterator[None]:
         """Hold Ctrl-C and SIGTERM until the next `tick`. A second Ctrl-C stops at once."""
 
-        def hold(number: int, frame: FrameType | None) -> None:
+        def hold(number: int) -> None:
             if number == self._signal == signal.SIGINT:
                 raise KeyboardInterrupt
             self._signal = number
 
-        in_main = threading.current_thread() is threading.main_thread()
-        heeded = [n for n in STOP_SIGNALS if in_main and signal.getsignal(n) != signal.SIG_IGN]
-        before = {number: signal.signal(number, hold) for number in heeded}
-        try:
+        with handling_signals(hold):
             yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
         if self._signal:
             raise Stopped(self._signal)

@@ -12,6 +12,7 @@ from rich.progress import (
 # Markup and emoji codes are off so that a label such as "[red]" or ":x:" stays text.
 results = Console(markup=False, emoji=False, highlight=False)
 messages = Console(markup=False, emoji=False, highlight=False, stderr=True, soft_wrap=True)
+_progress_hidden = False
 
 
 def progress_bars() -> Progress:
@@ -24,8 +25,14 @@ def progress_bars() -> Progress:
         console=messages,
         transient=True,
         refresh_per_second=4,
-        disable=not messages.is_terminal,
+        disable=_progress_hidden or not messages.is_terminal,
     )
+
+
+def hide_progress() -> None:
+    """For a process that shares its terminal with others."""
+    global _progress_hidden
+    _progress_hidden = True
 
 
 def warn(text: str) -> None:

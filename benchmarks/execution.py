@@ -1,7 +1,7 @@
 """Doing one run: train, then read the test split once, and fill the run folder."""
 
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
 
@@ -19,11 +19,13 @@ from benchmarks.hardware import describe
 from benchmarks.inference import Diagnoses, diagnose, label_embeddings
 from benchmarks.networks import Networks, networks_for, prefixed, trained_state
 from benchmarks.plan import Job
+from benchmarks.recipe import Progress
 from benchmarks.registry import DISTRIBUTION, registry
 from benchmarks.trainer import Trainer
 from reports.csv_files import write_csv
 from reports.record import HISTORY, OUTPUTS, PREDICTIONS, VALIDATION, WEIGHTS, Cost, RunRecord
 from splits.cohort import Split
+from splits.errors import InputError
 from splits.taxonomy import LEVELS
 
 RECORDED_PACKAGES = (DISTRIBUTION, "torch", "transformers", "peft", "mambapy", "numpy")
@@ -57,7 +59,17 @@ class Workbench:
         ]
 
 
-def train(trainer: Trainer, job: Job, bench: Workbench) -> Iterator[None]:
+def workbenches(
+    devices: Sequence[torch.device], jobs: int, cache_gb: float, checkpoint_seconds: float
+) -> list[Workbench]:
+    """`jobs` for each device. They divide the cache budget."""
+    if jobs < 1:
+        raise InputError("--jobs must be at least 1.")
+    share = int(cache_gb * 1e9 / (jobs * len(devices)))
+    return [Workbench(device, share, checkpoint_seconds) for _ in range(jobs) for device in devices]
+
+
+def train(trainer: Trainer, job: Job, bench: Workbench) -> Iterator[Progress]:
     """The trainer's steps, under a progress bar. It is given no way to reach the test split."""
     with progress_bars() as bars:
         bar = bars.add_task(job.label, total=None)
@@ -70,7 +82,7 @@ def train(trainer: Trainer, job: Job, bench: Workbench) -> Iterator[None]:
                 completed=progress.epoch * progress.steps + progress.step,
                 total=progress.epochs * progress.steps,
             )
-            yield
+            yield progress
 
 
 def execute(job: Job, bench: Workbench) -> RunRecord:

@@ -78,7 +78,7 @@ class Request:
         for dataset in self.datasets:
             cohort = dataset.cohort
             # A dataset's own settings are written for all models, whichever are run now.
-            everyone = select_models([], True) if cohort.settings else {}
+            everyone = select_models([], supplement=True) if cohort.settings else {}
             usable = {name: model for name, model in everyone.items() if isinstance(model, Model)}
             check_overrides(cohort.settings, usable, f"Dataset {cohort.name}, setting")
             for name, model in loaded.items():
@@ -95,20 +95,22 @@ class Request:
 
 
 def select_models(
-    names: Sequence[str], everything: bool, supplement: bool = False
+    names: Sequence[str], supplement: bool = False
 ) -> dict[str, Model | ModelUnavailable]:
     """The named models; or all of them, with Table 7's variants only on request."""
-    entries = [registry()[name] for name in names] or list(registry().entries.values())
-    if not (names or everything):
-        raise InputError("Name a --model, or give --all. `list` shows the models.")
+    entries = [registry()[name] for name in names]
+    if supplement or not names:
+        entries += registry().entries.values()
     models: dict[str, Model | ModelUnavailable] = {}
     for entry in entries:
         try:
             model = entry.load()
         except ModelUnavailable as error:
-            models[entry.point.name] = error
+            if entry.point.name in names or not names:
+                models[entry.point.name] = error
             continue
-        if names or supplement or model.ablation != "decoder":
+        supplementary = model.ablation == "decoder"
+        if entry.point.name in names or (supplement if supplementary else not names):
             models[entry.point.name] = model
     return models
 
@@ -130,7 +132,7 @@ def select_datasets(references: Sequence[str | Path]) -> list[Dataset]:
 def plan(
     request: Request,
     seeds: Sequence[int] | None = None,
-    find_tuned: Callable[[str, Dataset, int], Tuned] | None = None,
+    find_tuned: Callable[[str, Dataset, int], Tuned | None] | None = None,
 ) -> list[Job]:
     """Every run of the request. `find_tuned` gives a model's best settings on one fold."""
     if seeds is not None and (not seeds or min(seeds) < 0):
@@ -146,7 +148,7 @@ def plan(
                 searched = model.parent or name
                 if registry()[searched].load().search_space:
                     folds = range(len(dataset.cohort.folds))
-                    tuned = [find_tuned(searched, dataset, fold) for fold in folds]
+                    tuned = [t for fold in folds if (t := find_tuned(searched, dataset, fold))]
             unique_seeds = list(dict.fromkeys(seeds or default_seeds))
             jobs += model_jobs(request, name, model, dataset, unique_seeds, tuned)
     return jobs

@@ -6,11 +6,14 @@ from benchmarks.registry import registry
 from benchmarks.testing import check_learning, check_mechanics
 
 MODELS = list(registry().entries)
+NARROW_STAND_IN_NEEDS = {"taxomil": {"lr": 3e-3, "epochs": 12, "width": 64}}
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 def with_stand_ins(name, stand_in):
-    return {key: str(stand_in(key)) for key in registry()[name].load().pretrained}
+    model = registry()[name].load()
+    folders = {key: str(stand_in(key)) for key in model.pretrained}
+    return folders | NARROW_STAND_IN_NEEDS.get(model.parent or name, {})
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -1,3 +1,198 @@
+"""`run`, `tune` and `list`."""
+
+import json
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
 import typer
+from rich.table import Table
+from typer import Option
+
+from benchmarks.console import messages, results, warn
+from benchmarks.dataset_registry import DEMO, registered_datasets
+from benchmarks.defaults import CACHE_GB, CHECKPOINT_SECONDS, OUT, TRIALS
+from benchmarks.registry import registry
+from benchmarks.signals import Stopped
+from splits.errors import InputError
 
 app = typer.Typer()
+
+
+class ProfileName(StrEnum):
+    paper = "paper"
+    quick = "quick"
+
+
+Everything = Annotated[bool, Option("--all", help="Every model, and every plugin.")]
+Models = Annotated[list[str] | None, Option("--model", help="A name from `list`. Repeatable.")]
+Datasets = Annotated[
+    list[str] | None,
+    Option(
+        "--dataset",
+        help="A registered name, a dataset TOML or a slide table. Repeatable. "
+        "Default: all registered datasets, or else the synthetic demo.",
+    ),
+]
+Profile = Annotated[ProfileName | None, Option(help="Default: paper; quick on the demo.")]
+Assignments = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Such as epochs=3 or taxomil.lr=1e-5. Repeatable."),
+]
+Out = Annotated[Path, Option(help="The results folder.", file_okay=False)]
+Device = Annotated[str, Option(help="cpu, or cards such as cuda:0,cuda:1. auto: every card.")]
+Precision = Annotated[str, Option(help="auto, fp32 or bf16. auto: bf16 if the hardware has it.")]
+CacheGb = Annotated[float, Option(min=0, help="Memory for keeping features between epochs.")]
+
+
+@app.command()
+def run(
+    everything: Everything = False,
+    models: Models = None,
+    datasets: Datasets = None,
+    seeds: Annotated[str | None, Option(help="Default: 0,1,2,3,4; 0 on the demo.")] = None,
+    profile: Profile = None,
+    assignments: Assignments = None,
+    supplement: Annotated[bool, Option("--supplement", help="Add Table 7's variants.")] = False,
+    tuned: Annotated[bool, Option("--tuned", help="Use the best settings of `tune`.")] = False,
+    out: Out = OUT,
+    device: Device = "auto",
+    precision: Precision = "auto",
+    jobs: Annotated[int, Option(min=1, help="Runs at a time on each device.")] = 1,
+    cache_gb: CacheGb = CACHE_GB,
+    checkpoint_seconds: Annotated[
+        float, Option(min=0, help="How often a run saves its state for resuming.")
+    ] = CHECKPOINT_SECONDS,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="List the runs, downloads and disk space.")
+    ] = False,
+) -> None:
+    """Train and test models, then print the tables. Finished runs are skipped."""
+    names, overrides = _model_names(everything, models), _overrides(assignments)
+    chosen_seeds = None if seeds is None else _seeds(seeds)
+    from benchmarks import sweep
+    from reports.build import print_report
+
+    with _resumable():
+        done = sweep.run(
+            names,
+            datasets or (),
+            seeds=chosen_seeds,
+            profile=profile.value if profile else None,
+            overrides=overrides,
+            supplement=supplement,
+            tuned=tuned,
+            out=out,
+            device=device,
+            precision=precision,
+            jobs=jobs,
+            cache_gb=cache_gb,
+            checkpoint_seconds=checkpoint_seconds,
+            dry_run=dry_run,
+        )
+    if done.report:
+        print_report(done.report, results)
+        if done.failed:
+            messages.print(f"Failed runs: {len(done.failed)}. Run again to retry.", style="red")
+            raise typer.Exit(1)
+
+
+@app.command()
+def tune(
+    everything: Everything = False,
+    models: Models = None,
+    datasets: Datasets = None,
+    trials: Annotated[int, Option(min=1, help="Each model's total budget.")] = TRIALS,
+    profile: Profile = None,
+    assignments: Assignments = None,
+    out: Out = OUT,
+    device: Device = "auto",
+    precision: Precision = "auto",
+    cache_gb: CacheGb = CACHE_GB,
+) -> None:
+    """Search each model's settings on the validation split. Run it again to resume."""
+    names, overrides = _model_names(everything, models), _overrides(assignments)
+    from benchmarks import tuning
+
+    with _resumable():
+        searches = tuning.tune(
+            names,
+            datasets or (),
+            trials=trials,
+            profile=profile.value if profile else None,
+            overrides=overrides,
+            out=out,
+            device=device,
+            precision=precision,
+            cache_gb=cache_gb,
+        )
+    table = Table("Dataset", "Model", "Fold", "Validation ACC", "Best settings", box=None)
+    for search in searches:
+        best = " ".join(
+            f"{key}={value:.3g}" if isinstance(value, float) else f"{key}={value}"
+            for key, value in search.best.items()
+        )
+        table.add_row(
+            search.dataset + " (synthetic)" * (search.dataset == DEMO),
+            search.model,
+            str(search.fold),
+            "failed" if search.error else f"{search.validation_accuracy:.3f}",
+            search.error or best or "its own recipe",
+        )
+    results.print(table)
+    if any(search.error for search in searches):
+        raise typer.Exit(1)
+
+
+@app.command("list")
+def list_registered() -> None:
+    """Show the models and datasets, with their origin."""
+    models = Table("Model", "Origin", box=None)
+    for name, entry in registry().entries.items():
+        models.add_row(name, entry.origin)
+    datasets = Table("Dataset", "Origin", box=None)
+    datasets.add_row(DEMO, "built in, synthetic")
+    for name, file in registered_datasets().items():
+        datasets.add_row(name, str(file))
+    results.print(models, "", datasets)
+    for sentence in registry().rejected:
+        warn(sentence)
+
+
+@contextmanager
+def _resumable() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt as stop:
+        messages.print("Stopped. The same command goes on from here.")
+        number = stop.signal_number if isinstance(stop, Stopped) else signal.SIGINT
+        raise typer.Exit(128 + number) from None
+
+
+def _model_names(everything: bool, names: list[str] | None) -> list[str]:
+    if everything == bool(names):
+        raise InputError("Give either --all or at least one --model. `list` shows the models.")
+    return [registry()[name].point.name for name in names or ()]
+
+
+def _seeds(text: str) -> list[int]:
+    try:
+        return [int(seed) for seed in text.split(",")]
+    except ValueError:
+        raise InputError(f"--seeds {text}: give whole numbers, as in --seeds 0,1,2.") from None
+
+
+def _overrides(assignments: list[str] | None) -> dict[str, Any]:
+    overrides = {}
+    for assignment in assignments or ():
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not (key and equals):
+            raise InputError(f"--set {assignment}: write KEY=VALUE, as in --set epochs=3.")
+        try:  # all else stays text, which the setting's own type then reads
+            overrides[key] = json.loads(text) if text == "null" or text[:1] == "[" else text
+        except ValueError as error:
+            raise InputError(f"--set {assignment}: {error}.") from error
+    return overrides

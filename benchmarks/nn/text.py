@@ -5,7 +5,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from transformers import AutoTokenizer, PreTrainedModel
+import torch
+from transformers import AutoConfig, AutoTokenizer, PreTrainedModel
 from transformers.utils import logging
 
 from benchmarks.nn.decoding import Tokens
@@ -27,6 +28,9 @@ def load_pretrained(auto_class: Any, folder: Path, **options: Any) -> PreTrained
     """`from_pretrained`, but a weight that the folder lacks is an error and never left random."""
     logging.disable_progress_bar()
     logging.set_verbosity_error()  # it would list every layer that a shallow profile leaves out
+    if torch.get_default_device().type == "meta":  # the harness is only sizing the model
+        config, rest = AutoConfig.from_pretrained(folder, return_unused_kwargs=True, **options)
+        return auto_class.from_config(config, **rest)
     model, report = auto_class.from_pretrained(folder, output_loading_info=True, **options)
     if missing := sorted(report["missing_keys"]):
         raise InputError(

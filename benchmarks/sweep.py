@@ -1,0 +1,103 @@
+"""`run`: train and test models on datasets over seeds, then report."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from rich.filesize import decimal
+
+from benchmarks.console import messages, warn
+from benchmarks.defaults import CACHE_GB, CHECKPOINT_SECONDS, OUT
+from benchmarks.execution import workbenches
+from benchmarks.hardware import capacity, choose_devices, choose_precision
+from benchmarks.ledger import Outcome, announce, died_before_saving, fail
+from benchmarks.plan import Job, Request, plan, select_datasets, select_models
+from benchmarks.preflight import disk_free, disk_needed, forecast, print_forecast
+from benchmarks.settings import Overrides, Profile
+from benchmarks.tracking import Mirror
+from benchmarks.tuning import best_settings
+from benchmarks.workers import work
+from reports.build import Report, build_report
+
+
+@dataclass
+class Sweep:
+    """Run folders by what became of them."""
+
+    finished: list[Path] = field(default_factory=list)
+    skipped: list[Path] = field(default_factory=list)
+    failed: dict[Path, str] = field(default_factory=dict)
+    report: Report | None = None
+    """None after a dry run."""
+
+    def add(self, job: Job, outcome: Outcome) -> None:
+        if outcome.error is not None:
+            self.failed[job.folder] = outcome.error
+        else:
+            (self.finished if outcome.state == "finished" else self.skipped).append(job.folder)
+
+
+def run(
+    models: Sequence[str] = (),
+    datasets: Sequence[str | Path] = (),
+    *,
+    seeds: Sequence[int] | None = None,
+    profile: Profile | None = None,
+    overrides: Overrides | None = None,
+    supplement: bool = False,
+    tuned: bool = False,
+    out: str | Path = OUT,
+    device: str = "auto",
+    precision: str = "auto",
+    jobs: int = 1,
+    cache_gb: float = CACHE_GB,
+    checkpoint_seconds: float = CHECKPOINT_SECONDS,
+    dry_run: bool = False,
+) -> Sweep:
+    """The `run` command. No models means all of them; no datasets, all registered or the demo."""
+    out = Path(out)
+    devices = choose_devices(device)
+    benches = workbenches(devices, jobs, cache_gb, checkpoint_seconds)
+    request = Request(
+        select_models(models, supplement),
+        select_datasets(datasets),
+        profile,
+        overrides or {},
+        choose_precision(precision, devices),
+        out,
+        download=not dry_run,
+    )
+    planned = plan(request, seeds, partial(best_settings, request) if tuned else None)
+    forecasts = forecast(planned, min(map(capacity, devices)))
+    remaining = [each.job for each in forecasts if not each.finished]
+    blocked = {job.folder: job.obstacle for job in remaining if job.obstacle}
+    for problem in {f"{j.record.model.name}: {j.obstacle}": 0 for j in remaining if j.obstacle}:
+        warn(f"Cannot run {problem}")
+    sweep = Sweep(skipped=[each.job.folder for each in forecasts if each.finished], failed=blocked)
+    if dry_run:
+        print_forecast(forecasts, out, len(benches))
+        return sweep
+    if (needed := disk_needed(forecasts, len(benches))) > disk_free(out):
+        warn(f"These runs may need {decimal(needed)}, and {decimal(disk_free(out))} is free.")
+
+    to_do = sorted((job for job in remaining if not job.obstacle), key=died_before_saving)
+    messages.print(f"Runs: {len(to_do)} to do, {len(sweep.skipped)} finished before and skipped.")
+    announce(planned, out)
+    for job in remaining:
+        if job.obstacle:
+            fail(job, job.obstacle)
+    mirror = Mirror(out)
+    started = time.monotonic()
+    for done, (job, outcome) in enumerate(work(to_do, benches), start=1):
+        sweep.add(job, outcome)
+        count = f"[{done}/{len(to_do)}, {time.monotonic() - started:.0f} s]"
+        if outcome.error is not None:
+            messages.print(f"{count} {job.label}: failed. {outcome.error}", style="red")
+        else:
+            messages.print(f"{count} {job.label}: finished")
+            mirror.add_run(job.folder)
+    sweep.report = build_report(out)
+    mirror.catch_up()
+    return sweep

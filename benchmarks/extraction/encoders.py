@@ -69,8 +69,10 @@ def _uni() -> Encoder:
 
 
 def _transformers_model(name: str) -> Encoder:
-    from transformers import AutoImageProcessor, AutoModel
+    from transformers import AutoImageProcessor, AutoModel, logging
 
+    logging.disable_progress_bar()
+    logging.set_verbosity_error()  # It would list a classifier's unused head.
     try:
         # PIL's resizing, so that the features do not depend on whether torchvision is installed.
         processor = AutoImageProcessor.from_pretrained(name, backend="pil", trust_remote_code=False)

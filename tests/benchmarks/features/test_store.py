@@ -47,7 +47,6 @@ def test_batches_are_the_same_under_any_budget(infos, budget):
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 @pytest.mark.parametrize("share", [0, 0.25], ids=["streamed", "on the card"])
 def test_batches_on_cuda(infos, monkeypatch, share):
     monkeypatch.setattr(storing, "CARD_SHARE", share)

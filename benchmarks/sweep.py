@@ -8,6 +8,10 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
+from benchmarks.cluster import Slurm
+from benchmarks.cluster.dispatch import work_on_cluster
+from benchmarks.cluster.scheduler import require_slurm
+from benchmarks.cluster.task import Order
 from benchmarks.console import messages, warn
 from benchmarks.defaults import CACHE_GB, CHECKPOINT_SECONDS, OUT
 from benchmarks.execution import workbenches
@@ -20,6 +24,7 @@ from benchmarks.tracking import Mirror
 from benchmarks.tuning import best_settings
 from benchmarks.workers import work
 from reports.build import Report, build_report
+from splits.errors import InputError
 
 
 @dataclass
@@ -55,31 +60,40 @@ def run(
     cache_gb: float = CACHE_GB,
     checkpoint_seconds: float = CHECKPOINT_SECONDS,
     dry_run: bool = False,
+    slurm: Slurm | None = None,
 ) -> Sweep:
     """The `run` command. No models means all of them; no datasets, all registered or the demo."""
     out = Path(out)
-    devices = choose_devices(device)
+    if slurm and (device != "auto" or jobs != 1):
+        raise InputError(
+            "With --slurm, use --slurm-gpus and --slurm-parallelism, not --device or --jobs."
+        )
+    if slurm and not dry_run:
+        require_slurm(out)
+    devices = choose_devices("cpu" if slurm else device)
     benches = workbenches(devices, jobs, cache_gb, checkpoint_seconds)
     request = Request(
         select_models(models, supplement),
         select_datasets(datasets),
         profile,
         overrides or {},
-        choose_precision(precision, devices),
+        choose_precision(slurm.precision(precision) if slurm else precision, devices),
         out,
         download=not dry_run,
     )
     planned = plan(request, seeds, partial(best_settings, request) if tuned else None)
-    forecasts = forecast(planned, min(map(capacity, devices)))
+    # On a cluster, each run is sized against its own node when it starts.
+    forecasts = forecast(planned, None if slurm else min(map(capacity, devices)))
+    at_once = (slurm.parallelism or len(planned)) if slurm else len(benches)
     remaining = [each.job for each in forecasts if not each.finished]
     blocked = {job.folder: job.obstacle for job in remaining if job.obstacle}
     for problem in {f"{j.record.model.name}: {j.obstacle}": 0 for j in remaining if j.obstacle}:
         warn(f"Cannot run {problem}")
     sweep = Sweep(skipped=[each.job.folder for each in forecasts if each.finished], failed=blocked)
     if dry_run:
-        print_forecast(forecasts, out, len(benches))
+        print_forecast(forecasts, out, at_once)
         return sweep
-    if (needed := disk_needed(forecasts, len(benches))) > disk_free(out):
+    if (needed := disk_needed(forecasts, at_once)) > disk_free(out):
         warn(f"These runs may need {decimal(needed)}, and {decimal(disk_free(out))} is free.")
 
     to_do = sorted((job for job in remaining if not job.obstacle), key=died_before_saving)
@@ -90,7 +104,10 @@ def run(
             fail(job, job.obstacle)
     mirror = Mirror(out)
     started = time.monotonic()
-    for done, (job, outcome) in enumerate(work(to_do, benches), start=1):
+    order = slurm and Order(slurm, cache_gb, checkpoint_seconds, precision == "auto")
+    for done, (job, outcome) in enumerate(
+        work_on_cluster(to_do, order) if order else work(to_do, benches), start=1
+    ):
         sweep.add(job, outcome)
         count = f"[{done}/{len(to_do)}, {time.monotonic() - started:.0f} s]"
         if outcome.error is not None:

@@ -12,6 +12,7 @@ import typer
 from rich.table import Table
 from typer import Option
 
+from benchmarks.cluster import Slurm
 from benchmarks.console import messages, results, warn
 from benchmarks.dataset_registry import DEMO, registered_datasets
 from benchmarks.defaults import CACHE_GB, CHECKPOINT_SECONDS, OUT, TRIALS
@@ -48,6 +49,10 @@ Precision = Annotated[str, Option(help="auto, fp32 or bf16. auto: bf16 if the ha
 CacheGb = Annotated[float, Option(min=0, help="Memory for keeping features between epochs.")]
 
 
+def _cluster_option(text: str, *names: str) -> Any:
+    return Option(*names, help=text, rich_help_panel="Cluster")
+
+
 @app.command()
 def run(
     everything: Everything = False,
@@ -69,10 +74,38 @@ def run(
     dry_run: Annotated[
         bool, Option("--dry-run", help="List the runs, downloads and disk space.")
     ] = False,
+    slurm: Annotated[bool, _cluster_option("Submit the runs as a job array.", "--slurm")] = False,
+    slurm_partition: Annotated[str | None, _cluster_option("Default: the cluster's.")] = None,
+    slurm_gpus: Annotated[
+        str | None, _cluster_option(f"0, 1 or TYPE:1. Default: {Slurm.gpus}.")
+    ] = None,
+    slurm_time: Annotated[
+        str | None, _cluster_option(f"After this a run saves and requeues. Default: {Slurm.time}.")
+    ] = None,
+    slurm_memory: Annotated[
+        str | None, _cluster_option(f"For each run. Default: {Slurm.memory}.")
+    ] = None,
+    slurm_cpus: Annotated[
+        int | None, _cluster_option(f"For each run. Default: {Slurm.cpus}.")
+    ] = None,
+    slurm_account: Annotated[str | None, _cluster_option("Default: your own.")] = None,
+    slurm_parallelism: Annotated[
+        int | None, _cluster_option("Runs at a time. Default: no limit.")
+    ] = None,
 ) -> None:
     """Train and test models, then print the tables. Finished runs are skipped."""
     names, overrides = _model_names(everything, models), _overrides(assignments)
     chosen_seeds = None if seeds is None else _seeds(seeds)
+    cluster = _cluster(
+        slurm,
+        partition=slurm_partition,
+        gpus=slurm_gpus,
+        time=slurm_time,
+        memory=slurm_memory,
+        cpus=slurm_cpus,
+        account=slurm_account,
+        parallelism=slurm_parallelism,
+    )
     from benchmarks import sweep
     from reports.build import print_report
 
@@ -92,6 +125,7 @@ def run(
             cache_gb=cache_gb,
             checkpoint_seconds=checkpoint_seconds,
             dry_run=dry_run,
+            slurm=cluster,
         )
     if done.report:
         print_report(done.report, results)
@@ -176,6 +210,13 @@ def _model_names(everything: bool, names: list[str] | None) -> list[str]:
     if everything == bool(names):
         raise InputError("Give either --all or at least one --model. `list` shows the models.")
     return [registry()[name].point.name for name in names or ()]
+
+
+def _cluster(wanted: bool, **options: Any) -> Slurm | None:
+    given = {name: value for name, value in options.items() if value is not None}
+    if given and not wanted:
+        raise InputError(f"--slurm-{next(iter(given))} needs --slurm.")
+    return Slurm(**given) if wanted else None
 
 
 def _seeds(text: str) -> list[int]:

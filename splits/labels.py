@@ -19,8 +19,8 @@ PLACEHOLDERS = {"", "na", "n/a", "#n/a", "nan", "<na>", "null", "-", "?"}
 
 
 def label_key(text: str) -> str:
-    """Labels match whatever their case and spacing, and the code 3.0 is the code 3."""
-    key = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    """Labels match whatever their case, spacing and final full stop. The code 3.0 is 3."""
+    key = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
     return re.sub(r"^(\d+)\.0+$", r"\1", key)
 
 
@@ -74,8 +74,8 @@ def read_taxonomy(path: Path) -> tuple[Taxonomy, dict[str, str]]:
         raise InputError("\n".join(faults) or f"{path} lists no labels.")
     by_parent = labels.drop_duplicates().groupby("coarse", sort=False)["fine"]
     codes: dict[str, str] = {}
-    for row, code in table["code"].items() if "code" in table else ():
-        if code and codes.setdefault(code, labels["fine"][row]) != labels["fine"][row]:
+    for row, code, label in zip(table.index, table.get("code", ()), labels["fine"], strict=False):
+        if code and codes.setdefault(label_key(code), label) != label:
             raise InputError(f"{rows_of(path, [row])}: the code '{code}' is already in use.")
     return Taxonomy(children={str(coarse): tuple(fine) for coarse, fine in by_parent}), codes
 

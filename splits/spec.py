@@ -106,7 +106,7 @@ class DatasetSpec(Section):
     @classmethod
     def _flatten(cls, settings: dict[str, object]) -> dict[str, object]:
         """TOML reads an unquoted `taxomil.lr` as a table in a table."""
-        flat = {}
+        flat: dict[str, object] = {}
         for key, value in settings.items():
             if isinstance(value, dict):
                 flat |= {f"{key}.{inner}": v for inner, v in cls._flatten(value).items()}
@@ -148,7 +148,7 @@ def load_spec(path: Path) -> DatasetSpec:
         fields = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
         raise InputError(f"Cannot read {path}: {error}.") from None
-    if (version := fields.pop("version", VERSION)) != VERSION:
+    if str(version := fields.pop("version", VERSION)) != str(VERSION):
         raise InputError(
             f"{path} has format version {version!r}, and this release reads version {VERSION}. "
             "Upgrade taxomil-benchmarks."

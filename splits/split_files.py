@@ -69,7 +69,7 @@ def read_split_file(path: Path, table: SlideTable, found: Findings) -> list[np.n
     if (unknown := slides.isna().to_numpy()).any():
         found.faults.append(
             f"{rows_of(path, ids.index[unknown])}: these ids match no single slide of the table: "
-            f"{listing(ids[unknown].tolist())}."
+            f"{listing(ids[unknown].map(repr).tolist())}."
         )
     listed = pd.DataFrame(dict(enumerate(folds))).assign(slide=slides.to_numpy())
     listed = listed.set_axis(ids.index)[~unknown].drop_duplicates()

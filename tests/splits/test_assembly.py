@@ -16,7 +16,7 @@ def table():
 
 def test_row_order_case_and_spelling_of_splits_change_nothing(tmp_path, table):
     clean = sound(tmp_path, table)
-    table.loc[0, ["coarse_label", "fine_label"]] = ["Benign", "CYST"]
+    table.loc[0, ["coarse_label", "fine_label"]] = ["Benign.", "CYST"]
     table["split"] = table["split"].map({"train": "Training", "val": "VALID", "test": "Testing"})
     messy = sound(tmp_path, table[::-1].rename(columns={"case_id": "Patient ID"}))
     assert messy.slides.equals(clean.slides)

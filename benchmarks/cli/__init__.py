@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from benchmarks.cli import data, extract, results, training
+from benchmarks.cli import data, extract, predict, results, training
 from benchmarks.console import messages
 from splits.errors import InputError
 
@@ -14,7 +14,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (training, data, results, extract):
+for commands in (training, data, results, predict, extract):
     app.add_typer(commands.app)
 
 

@@ -1,0 +1,225 @@
+"""Patch attention as a table, a picture, and GeoJSON for QuPath."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from PIL import Image
+from scipy.stats import rankdata
+
+from benchmarks.console import progress_bars, warn
+from benchmarks.features.coordinates import Coordinates, read_coordinates
+from benchmarks.features.locate import slide_name
+from reports.csv_files import write_csv
+from reports.study import grouped
+from splits.errors import InputError, counted, listing
+from splits.files import replacing
+
+if TYPE_CHECKING:
+    from benchmarks.extraction.slides import Slide
+
+SUFFIXES = (".csv", ".png", ".geojson")
+LONGEST_SIDE = 2048
+OPACITY = 0.45
+_COLOURS = colormaps["turbo"]
+_TILE = (
+    '{"type":"Feature","geometry":{"type":"Polygon","coordinates":[[%s]]},'
+    '"properties":{"objectType":"tile","color":[%d,%d,%d],'
+    '"measurements":{"attention":%.8g,"attention percentile":%.6g}}}'
+)
+
+
+@dataclass(frozen=True)
+class _Placement:
+    stored: Coordinates
+    pixels: Coordinates | None
+    """None for micrometres on a slide of unknown resolution."""
+    slide: "Slide | None" = None
+    origin: tuple[int, int] = (0, 0)
+    """Where QuPath's image starts: it crops a slide to the scanned area."""
+
+
+class Heatmaps:
+    """Writes `folder/<model>/<slide>.*`. `mpp` stands in where no slide gives a resolution."""
+
+    def __init__(
+        self, folder: Path, bags: Mapping[str, Path], slides: str | Path | None, mpp: float | None
+    ) -> None:
+        if mpp is not None and not 0 < mpp < math.inf:
+            raise InputError(f"--mpp is in micrometres per pixel, such as 0.25; got {mpp}.")
+        self.folder, self._bags, self._mpp = folder, bags, mpp
+        self._slides = {} if slides is None else _slides_by_id(Path(slides))
+        if slides is not None and (absent := [name for name in bags if name not in self._slides]):
+            warn(f"No thumbnail, as {slides} has no slide of that name: {listing(absent, 5)}.")
+
+    def files(self, model: str) -> Iterator[Path]:
+        return (path for slide_id in self._bags for path in self._files(model, slide_id))
+
+    def fault(self, slide_id: str) -> str | None:
+        """What is wrong with a sound bag's coordinates or its slide, if anything."""
+        try:
+            self._place(slide_id)
+        except InputError as error:
+            return str(error)
+        return None
+
+    def write(self, model: str, attention: Iterable[np.ndarray]) -> None:
+        """`attention` has a score per patch for each bag in turn."""
+        unplaced, unscaled = [], []
+        with progress_bars() as bars:
+            slides = bars.track(self._bags, len(self._bags), description=f"{model} heatmaps")
+            for slide_id, scores in zip(slides, attention, strict=True):
+                table, picture, geojson = self._files(model, slide_id)
+                place = self._place(slide_id)
+                write_csv(table, _table(scores, place.stored if place else None))
+                for stale in (picture, geojson):
+                    stale.unlink(missing_ok=True)
+                if place is None:
+                    unplaced.append(slide_id)
+                    continue
+                ranks = (rankdata(scores) - 0.5) / len(scores)
+                with replacing(picture) as scratch:
+                    self._draw(slide_id, place, ranks).save(scratch, "PNG", compress_level=3)
+                if place.pixels:
+                    _write_geojson(geojson, place.pixels, place.origin, scores, ranks)
+                else:
+                    unscaled.append(slide_id)
+        if unplaced:
+            warn(f"No PNG or GeoJSON for {_some(unplaced)} without patch coordinates.")
+        if unscaled:
+            warn(
+                f"No GeoJSON for {_some(unscaled)} with coordinates in micrometres: "
+                "QuPath needs pixels. Add --slides or --mpp."
+            )
+
+    def _files(self, model: str, slide_id: str) -> list[Path]:
+        # An id comes from one file's name, and with a suffix even ".." is only a name.
+        return [self.folder / model / f"{slide_id}{suffix}" for suffix in SUFFIXES]
+
+    def _place(self, slide_id: str) -> _Placement | None:
+        bag = self._bags[slide_id]
+        if (stored := read_coordinates(bag)) is None:
+            return None
+        if slide_id not in self._slides:
+            return _Placement(stored, _in_pixels(stored, self._mpp))
+        path, *others = self._slides[slide_id]
+        if others:
+            raise InputError(f"{path} and {others[0]} share a name, so either could be {bag}.")
+        slide, origin = _open_slide(path)
+        if (pixels := _in_pixels(stored, slide.mpp or self._mpp)) is None:
+            raise InputError(f"{path} records no resolution, which {bag} needs. Give --mpp.")
+        if pixels.slide_size not in (None, slide.size) or (pixels.corners > slide.size).any():
+            width, height = slide.size
+            raise InputError(f"{bag} was not cut from {path}, a slide of {width} × {height} px.")
+        return _Placement(stored, pixels, slide, origin)
+
+    def _draw(self, slide_id: str, place: _Placement, ranks: np.ndarray) -> Image.Image:
+        at = place.pixels or place.stored
+        if place.slide:
+            from benchmarks.extraction.slides import SlideError
+            from benchmarks.extraction.tissue import _overview
+
+            step = math.ceil(max(place.slide.size) / LONGEST_SIDE)
+            try:
+                thumbnail = _overview(place.slide, step, 1)
+            except SlideError as error:
+                raise InputError(f"{self._slides[slide_id][0]} {error}.") from error
+            return _paint(thumbnail, at.corners / step, at.side / step, ranks, OPACITY)
+        corners = at.corners if at.slide_size else at.corners - at.corners.min(axis=0)
+        size = np.array(at.slide_size or corners.max(axis=0) + at.side)
+        scale = LONGEST_SIDE / size.max()
+        width, height = np.maximum(1, np.rint(size * scale)).astype(int)
+        blank = np.full((height, width, 3), 255, np.uint8)
+        return _paint(blank, corners * scale, at.side * scale, ranks, 1.0)
+
+
+def _some(slide_ids: list[str]) -> str:
+    return f"{counted(len(slide_ids), 'slide')} ({listing(slide_ids, 3)})"
+
+
+def _slides_by_id(path: Path) -> dict[str, list[Path]]:
+    try:
+        from benchmarks.extraction.pipeline import find_slides
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"--slides needs {error.name}, which comes with the extract extra. "
+            "In the project's folder, run: pip install '.[extract]'"
+        ) from error
+    return grouped(find_slides(path), lambda slide: slide_name(slide_name(slide.name)))
+
+
+def _open_slide(path: Path) -> tuple["Slide", tuple[int, int]]:
+    """The slide, and the corner of its scanned area."""
+    import openslide
+
+    from benchmarks.extraction.slides import Slide, SlideError
+
+    try:
+        slide = Slide(path)
+    except SlideError as error:
+        raise InputError(f"{path} {error}.") from error
+    with openslide.OpenSlide(path) as file:
+        x, y = (int(file.properties.get(f"openslide.bounds-{axis}", 0)) for axis in "xy")
+    return slide, (x, y)
+
+
+def _in_pixels(stored: Coordinates, mpp: float | None) -> Coordinates | None:
+    if stored.unit == "px":
+        return stored
+    return Coordinates(stored.corners / mpp, stored.side / mpp, "px") if mpp else None
+
+
+def _table(scores: np.ndarray, at: Coordinates | None) -> pd.DataFrame:
+    table = pd.DataFrame({"patch": np.arange(len(scores)), "attention": scores})
+    if at:
+        table[[f"x_{at.unit}", f"y_{at.unit}"]] = at.corners
+    return table
+
+
+def _paint(
+    image: np.ndarray, corners: np.ndarray, side: float, ranks: np.ndarray, opacity: float
+) -> Image.Image:
+    """Colour each square, at least a pixel of it. Where squares overlap, their mean shows."""
+    size = np.array(image.shape[1::-1])
+    starts = np.rint(corners).clip(0, size - 1).astype(int)
+    ends = np.rint(corners + side).clip(starts + 1, size).astype(int)
+    (left, top), (right, bottom) = starts.T, ends.T
+
+    def summed(values: np.ndarray) -> np.ndarray:
+        """Marks at the squares' corners, which a running sum spreads over their areas."""
+        marks = np.zeros(size[::-1] + 1)
+        np.add.at(marks, (np.r_[top, bottom], np.r_[left, right]), np.tile(values, 2))
+        np.subtract.at(marks, (np.r_[top, bottom], np.r_[right, left]), np.tile(values, 2))
+        return marks.cumsum(axis=0).cumsum(axis=1)[:-1, :-1]
+
+    layers = summed(np.ones_like(ranks))
+    covered = layers > 0
+    colours = _colours(summed(ranks)[covered] / layers[covered])
+    image[covered] = np.rint(opacity * colours + (1 - opacity) * image[covered])
+    return Image.fromarray(image)
+
+
+def _colours(ranks: np.ndarray) -> np.ndarray:
+    return _COLOURS(ranks, bytes=True)[:, :3]
+
+
+def _write_geojson(
+    path: Path, at: Coordinates, origin: tuple[int, int], scores: np.ndarray, ranks: np.ndarray
+) -> None:
+    """A tile per line, so that the document is never in memory."""
+    corners = at.corners - origin
+    boxes = np.hstack([corners, corners + at.side]).round(2)
+    with replacing(path) as scratch, scratch.open("w", encoding="ascii") as file:
+        file.write('{"type":"FeatureCollection","features":[')
+        separator = "\n"
+        for box, colour, score, rank in zip(boxes, _colours(ranks), scores, ranks, strict=True):
+            x, y, right, bottom = (f"{value:.12g}" for value in box.tolist())
+            ring = f"[{x},{y}],[{right},{y}],[{right},{bottom}],[{x},{bottom}],[{x},{y}]"
+            file.write(separator + _TILE % (ring, *colour.tolist(), score, 100 * rank))
+            separator = ",\n"
+        file.write("\n]}\n")

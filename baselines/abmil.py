@@ -1,5 +1,7 @@
 """ABMIL (Ilse et al., ICML 2018), in the ungated whole-slide form that MambaMIL compares with."""
 
+from typing import TYPE_CHECKING
+
 from pydantic import NonNegativeInt
 from torch import Tensor, nn
 
@@ -9,6 +11,9 @@ from benchmarks.contract import Model, Task, optimizer_space
 from benchmarks.nn.pooling import AttentionPool, tanh_score
 from benchmarks.recipe import DropoutRate, Settings
 from splits.taxonomy import Level
+
+if TYPE_CHECKING:
+    from optuna import Trial
 
 WIDTH = 512
 ATTENTION_WIDTH = 128
@@ -36,11 +41,16 @@ class ABMIL(FlatClassifier[ABMILSettings]):
         return self.pool.attention(bags)
 
 
+def search_space(trial: "Trial") -> None:
+    optimizer_space(trial)
+    trial.suggest_float("dropout", 0.0, 0.5)
+
+
 MODEL = Model(
     title="ABMIL",
     network=ABMIL,
     settings=ABMILSettings,
-    quick={"epochs": 12},
-    search_space=optimizer_space,
+    quick={"epochs": 20, "batch_size": 4, "lr": 1e-3},
+    search_space=search_space,
     order=3,
 )

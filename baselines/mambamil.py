@@ -17,7 +17,7 @@ from benchmarks.classifiers import FlatClassifier
 from benchmarks.contract import Model, Task, optimizer_space
 from benchmarks.nn.depthwise import convolve_rows
 from benchmarks.nn.pooling import tanh_score, weighted_sum
-from benchmarks.nn.precision import widen
+from benchmarks.nn.precision import no_autocast_if_small, widen
 from benchmarks.nn.selective_scan import selective_scan
 from benchmarks.recipe import DropoutRate, Settings
 from splits.taxonomy import Level
@@ -123,11 +123,12 @@ class MambaMIL(FlatClassifier[MambaMILSettings]):
 
     def _encode(self, patches: Tensor) -> tuple[Tensor, Tensor]:
         """(N, D) → scores (N, 1) and rows (N, width)."""
-        rows = widen(self.embed(patches))
-        for layer in self.layers:
-            rows = _run(layer, rows)
-        rows = self.norm(rows)
-        return self.score(rows), rows
+        with no_autocast_if_small(patches, self.settings.width):
+            rows = widen(self.embed(patches))
+            for layer in self.layers:
+                rows = _run(layer, rows)
+            rows = self.norm(rows)
+            return self.score(rows), rows
 
     def _pool(self, bags: Bags) -> Tensor:
         return torch.cat([weighted_sum(*self._encode(patches)) for patches in bags])
@@ -152,7 +153,7 @@ MODEL = Model(
     title="MambaMIL",
     network=MambaMIL,
     settings=MambaMILSettings,
-    quick={"epochs": 8, "width": 64, "layers": 1, "lr": 1e-3},
+    quick={"epochs": 5, "width": 64, "layers": 1, "lr": 1e-3},
     search_space=search_space,
     order=4,
 )

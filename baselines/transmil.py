@@ -21,7 +21,7 @@ from benchmarks.classifiers import FlatClassifier
 from benchmarks.contract import Model, Task, optimizer_space
 from benchmarks.nn.depthwise import convolve_rows
 from benchmarks.nn.lookahead import lookahead
-from benchmarks.nn.precision import no_autocast, widen
+from benchmarks.nn.precision import no_autocast, no_autocast_if_small, widen
 from benchmarks.recipe import DropoutRate, Settings, Stage
 from splits.taxonomy import Level
 
@@ -219,7 +219,10 @@ class TransMIL(FlatClassifier[TransMILSettings]):
         return self.positions(self.first(tokens))
 
     def _pool(self, bags: Bags) -> Tensor:
-        slides = [self.second.class_token(self._second_inputs(patches)) for patches in bags]
+        slides = []
+        for patches in bags:
+            with no_autocast_if_small(patches, self.settings.width):
+                slides.append(self.second.class_token(self._second_inputs(patches)))
         return self.norm(torch.cat(slides))
 
     def forward(self, bags: Bags) -> Tensor:
@@ -251,7 +254,7 @@ MODEL = Model(
     title="TransMIL",
     network=TransMIL,
     settings=TransMILSettings,
-    quick={"epochs": 8, "width": 64, "lr": 2e-3},
+    quick={"epochs": 5, "width": 64, "accumulation": 1, "lr": 3e-3},
     search_space=search_space,
     order=1,
 )

@@ -1,7 +1,11 @@
-"""Keeping delicate arithmetic out of half precision."""
+"""Keeping delicate or tiny arithmetic out of half precision."""
+
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor
+
+_SMALLEST_HALF_PRODUCT = 2**24
 
 
 def widen(x: Tensor) -> Tensor:
@@ -12,3 +16,13 @@ def widen(x: Tensor) -> Tensor:
 def no_autocast(x: Tensor) -> torch.autocast:
     """A context without autocast on x's device."""
     return torch.autocast(x.device.type, enabled=False)
+
+
+def no_autocast_if_small(patches: Tensor, width: int) -> AbstractContextManager[object]:
+    """A context for layers of this width on one bag.
+
+    On a CPU, bfloat16 prepares a kernel for each new shape, which costs a small bag more than it
+    saves.
+    """
+    small = patches.is_cpu and len(patches) * width**2 < _SMALLEST_HALF_PRODUCT
+    return no_autocast(patches) if small else nullcontext()

@@ -67,4 +67,4 @@ def test_attention():
 
 
 def test_bfloat16():
-    flat.assert_bfloat16_keeps_the_gradient(flat.build(MODEL, width=64), (3, 200))
+    flat.assert_bfloat16_keeps_the_gradient(flat.build(MODEL, width=256), (3, 260))

@@ -55,4 +55,4 @@ def test_recipe_spares_vectors_from_decay_and_looks_ahead():
 
 
 def test_bfloat16():
-    flat.assert_bfloat16_keeps_the_gradient(flat.build(MODEL, width=128), (3, 200))
+    flat.assert_bfloat16_keeps_the_gradient(flat.build(MODEL, width=256), (3, 260))

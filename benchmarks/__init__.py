@@ -14,6 +14,12 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 _JOBS = {
     "run": "benchmarks.sweep",
     "tune": "benchmarks.tuning",
+    "add": "benchmarks.registration",
+    "check": "benchmarks.checking",
+    "score": "benchmarks.scoring",
+    "build_report": "reports.build",
+    "predict": "benchmarks.prediction",
+    "extract": "benchmarks.extraction.pipeline",
 }
 
 

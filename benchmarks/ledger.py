@@ -20,6 +20,7 @@ from reports.record import HISTORY, OUTPUTS, PREDICTIONS, VALIDATION, RunRecord
 from reports.runs import read_record, run_folders
 from splits.errors import InputError
 from splits.files import write_text
+from splits.split_files import write_record
 
 TRACEBACK = "error.txt"
 
@@ -60,12 +61,17 @@ def _mark(job: Job, status: str, error: str | None = None) -> None:
 
 
 def announce(jobs: Sequence[Job], out: Path) -> None:
-    """Show every run to come as a hole, and make finished ones the latest of their model again."""
+    """Record the splits, show runs to come as holes, and make finished ones the latest again."""
     latest: dict[Path, tuple[datetime, str]] = {}
     for folder in run_folders(out):
         if record := stored_record(folder):
             mine = record.requested_at, record.config
             latest[folder.parent] = max(mine, latest.get(folder.parent, mine))
+    for dataset in {job.dataset.digest: job.dataset for job in jobs}.values():
+        cohort = dataset.cohort
+        path = out / "data" / f"{cohort.name}-{dataset.digest[:12]}.split.csv"
+        if not path.exists():
+            write_record(path, cohort.slides["slide_id"].tolist(), cohort.folds)
     for job in jobs:
         with suppress(Timeout), _lock(job, wait=False):
             if not is_finished(job):

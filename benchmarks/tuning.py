@@ -199,7 +199,7 @@ def _validation_accuracy(trial: optuna.Trial, job: Job, bench: Workbench) -> flo
         for trainer in trainers:
             epochs = trainer.network.stages()[-1].epochs
             for progress in train(trainer, job, bench):
-                if progress.step == 0 and trainer.position.best_epoch is not None:
+                if trainer.position.step == 0 and trainer.position.best_epoch is not None:
                     trial.report(so_far(), first_step + progress.epoch)
                     # The first quarter is a warm-up: slow starters may end best.
                     if epochs / 4 <= progress.epoch < epochs and trial.should_prune():

@@ -12,7 +12,7 @@ from taxomil.prompts import TEMPLATES
 
 
 class Vocabulary(nn.Module):
-    """Lets a step read the embedding matrix once: each look-up costs a gradient of its full size."""
+    """Lets a step read the embedding matrix once: each look-up costs a gradient of its size."""
 
     tokens: Tensor
     """(known tokens,)."""

@@ -61,7 +61,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         and not torch.is_autocast_enabled("cpu")
     ):
         rows = _OneDnnLinear.apply(x.reshape(-1, x.shape[-1]), weight, bias)
-        return rows if x.dim() == 2 else rows.unflatten(0, x.shape[:-1])
+        return rows.view(*x.shape[:-1], -1)
     return F.linear(x, weight, bias)
 
 

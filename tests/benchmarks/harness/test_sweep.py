@@ -1,0 +1,185 @@
+import threading
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import benchmarks
+from benchmarks import ledger
+from reports.runs import read_record, run_folders
+from splits.errors import InputError
+from tests.benchmarks.harness.results import assert_same_run, rotate_labels
+
+pytestmark = pytest.mark.usefixtures("runs_only")
+
+
+def run_toy(table, **options):
+    return benchmarks.run(["toy"], [table], **{"seeds": [0]} | options)
+
+
+def test_users_data_gets_the_paper_profile_and_five_seeds_and_the_demo_does_not(table):
+    records = [read_record(folder) for folder in benchmarks.run(["toy"], [table]).finished]
+    assert [(r.profile, r.seed) for r in records] == [("paper", seed) for seed in range(5)]
+    assert len({record.config for record in records}) == 1
+    (demo,) = map(read_record, benchmarks.run(["toy"]).finished)
+    assert (demo.profile, demo.dataset.name, demo.dataset.synthetic) == ("quick", "demo", True)
+
+
+def test_finished_runs_are_skipped_untouched(table):
+    (folder,) = run_toy(table).finished
+    written = {path: path.stat().st_mtime_ns for path in folder.iterdir()}
+    again = run_toy(table, seeds=[0, 1])
+    assert (again.skipped, len(again.finished)) == ([folder], 1)
+    assert written == {path: path.stat().st_mtime_ns for path in folder.iterdir()}
+
+
+def test_a_seed_gives_one_result_in_any_order_and_with_any_cache(table):
+    alone = run_toy(table, seeds=[1], out="alone", cache_gb=0).finished[0]
+    *_, other_seed, last = benchmarks.run(["staged", "toy"], [table], seeds=[0, 1]).finished
+    assert_same_run(alone, last)
+    with pytest.raises(AssertionError):
+        assert_same_run(other_seed, last)
+
+
+def test_any_change_that_matters_gives_a_new_run(table):
+    folders = run_toy(table, precision="fp32").finished
+    folders += run_toy(table, precision="bf16").finished
+    folders += run_toy(table, precision="fp32", overrides={"lr": 0.01}).finished
+    rotate_labels(table, "train")
+    folders += run_toy(table, precision="fp32").finished
+    np.save(table.parent / "000.npy", np.ones((1, 5), np.float32))
+    folders += run_toy(table, precision="fp32").finished
+    assert len(set(folders)) == 5
+
+
+def test_asking_for_an_older_config_makes_it_the_latest(table):
+    (older,) = run_toy(table).finished
+    (newer,) = run_toy(table, overrides={"lr": 0.01}).finished
+    assert run_toy(table).skipped == [older]
+    assert read_record(older).requested_at > read_record(newer).requested_at
+
+
+def test_test_labels_change_neither_the_weights_nor_the_chosen_epoch(table):
+    (before,) = run_toy(table, overrides={"epochs": 6}).finished
+    rotate_labels(table, "test")
+    (after,) = run_toy(table, overrides={"epochs": 6}).finished
+    assert read_record(before).best_epochs == read_record(after).best_epochs
+    weights = (load_file(folder / "model.safetensors") for folder in (before, after))
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
+    first, second = (pd.read_csv(folder / "predictions.csv") for folder in (before, after))
+    assert (first["fine_true"] != second["fine_true"]).all()
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"), [("nan", "loss of the coarse network is nan"), ("memory", "MemoryError")]
+)
+def test_a_failed_run_keeps_its_cause_and_the_sweep_goes_on(table, fault, cause):
+    sweep = benchmarks.run(["toy", "staged"], [table], seeds=[0], overrides={"toy.fault": fault})
+    (folder,) = sweep.failed
+    assert cause in read_record(folder).error
+    assert "Traceback" in (folder / "error.txt").read_text()
+    assert not (folder / "predictions.csv").exists()
+    assert len(sweep.finished) == 1
+
+
+def test_obstacles_are_reported_before_any_training(table, tmp_path, capsys):
+    (tmp_path / "empty").mkdir()
+    overrides = {"toy.fault": "huge", "needy.fault": "empty"}
+    sweep = benchmarks.run(["staged", "toy", "needy"], [table], seeds=[0], overrides=overrides)
+    before_training = capsys.readouterr().err.partition("training on")[0]
+    assert "toy: Toy needs at least 44.0 TB" in before_training
+    assert "needy: empty holds no weights" in before_training
+    assert [read_record(folder).status for folder in sweep.failed] == ["failed", "failed"]
+    assert len(sweep.finished) == 1
+
+
+def test_a_pretrained_part_is_identified_by_its_content(table, tmp_path):
+    (tmp_path / "part").mkdir()
+    revisions = set()
+    for content in (b"first", b"other"):
+        (tmp_path / "part" / "model.safetensors").write_bytes(content)
+        sweep = benchmarks.run(["needy"], [table], seeds=[0], overrides={"fault": "part"})
+        revisions.add(read_record(sweep.finished[0]).pretrained["fault"].revision)
+    assert len(revisions) == 2
+
+
+def test_a_part_that_the_hub_cannot_give_is_named(table, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    sweep = benchmarks.run(["needy"], [table], seeds=[0], overrides={"fault": "nobody/nothing"})
+    (cause,) = sweep.failed.values()
+    assert "'nobody/nothing' is neither a folder nor available" in cause
+
+
+def test_dry_run_lists_the_work_and_writes_nothing(table, capsys):
+    run_toy(table)
+    before = sorted(Path("results").rglob("*"))
+    run_toy(table, seeds=[0, 1, 2], dry_run=True)
+    printed = capsys.readouterr().out
+    assert "Runs: 2 to do, 1 to skip." in printed
+    assert "Downloads: none." in printed
+    assert "120 bytes" in printed  # (5 + 1) × (2 + 3) float32 weights
+    assert sorted(Path("results").rglob("*")) == before
+
+
+def test_two_commands_on_one_folder_do_each_run_once(table, monkeypatch):
+    execute, done, inside, release = ledger.execute, [], threading.Event(), threading.Event()
+
+    def executing(job, bench):
+        done.append(job.record.seed)
+        if job.record.seed == 0:  # held until the second command has taken the other run
+            inside.set()
+            assert release.wait(60)
+        execute(job, bench)
+        release.set()
+
+    monkeypatch.setattr(ledger, "execute", executing)
+    first = threading.Thread(target=run_toy, args=[table], kwargs={"seeds": [0, 1]})
+    first.start()
+    assert inside.wait(60)
+    second = run_toy(table, seeds=[0, 1])
+    first.join()
+    assert done == [0, 1]
+    assert (len(second.finished), len(second.skipped)) == (1, 1)
+    assert [read_record(f).status for f in run_folders(Path("results"))] == ["finished"] * 2
+
+
+def test_a_run_that_killed_its_process_is_tried_last(table):
+    first, second = run_toy(table, seeds=[0, 1]).finished
+    read_record(first).model_copy(update={"status": "running"}).write(first)
+    (second / "predictions.csv").unlink()
+    assert run_toy(table, seeds=[0, 1]).finished == [second, first]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"models": ["tyo"]}, "Unknown model 'tyo'. Did you mean 'toy'"),
+        ({"datasets": ["absent.csv"]}, "absent.csv"),
+        ({"overrides": {"epoch": 3}}, "unknown setting 'epoch'. Did you mean 'epochs'"),
+        ({"overrides": {"tyo.lr": 3}}, "unknown model 'tyo'"),
+        ({"overrides": {"epochs": "many"}}, "toy.epochs = many"),
+        ({"overrides": {"toy-plain.lr": 1}}, "Set toy.lr instead"),
+        ({"seeds": [-1]}, "Seeds are whole numbers"),
+        ({"device": "cuda:99"}, "No device 'cuda:99'"),
+        ({"precision": "fp16"}, "Unknown precision 'fp16'"),
+        ({"tuned": True}, "Run `tune`"),
+    ],
+)
+def test_mistakes_are_named_before_anything_is_written(table, options, message):
+    with pytest.raises(InputError, match=message):
+        benchmarks.run(**{"models": ["toy"], "datasets": [table]} | options)
+    assert not Path("results").exists()
+
+
+def test_variants_inherit_all_but_what_they_ablate(table):
+    overrides = {"toy.lr": "0.01", "dropout": "0.4", "lr": "0.3"}
+    options = {"seeds": [0], "profile": "quick", "overrides": overrides}
+    sweep = benchmarks.run(["toy", "toy-plain"], [table], **options)
+    parent, variant = map(read_record, sweep.finished)
+    assert parent.overrides == {"lr": 0.01, "dropout": 0.4}
+    assert parent.settings["epochs"] == 2
+    assert variant.settings == parent.settings | {"dropout": 0.0}
+    assert variant.overrides == {"lr": 0.01}

@@ -1,0 +1,66 @@
+import gc
+import time
+from functools import cache
+
+import pytest
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks.cost import LiveTensors
+from benchmarks.hardware import autocast
+from benchmarks.nn import ops
+
+SECONDS_PER_CASE = 3
+ROWS = []
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
+def device(request):
+    return torch.device(request.param)
+
+
+@cache
+def matrix_rate(device, precision):
+    """FLOP/s of the best of several 2048³ products."""
+    square = torch.randn(2048, 2048, device=device)
+    square = square.bfloat16() if precision == "bf16" else square
+    times = []
+    for _ in range(8):
+        started = time.perf_counter()
+        with autocast(device, precision):
+            ops.linear(square, square)[0, 0].item()
+        times.append(time.perf_counter() - started)
+    return 2 * 2048**3 / min(times)
+
+
+@pytest.fixture
+def measure(benchmark, request, device, monkeypatch):
+    """Time some work, and note its peak tensor memory and its share of the matrix rate."""
+
+    def run(work, network, precision):
+        with monkeypatch.context() as patch, LiveTensors() as tensors:
+            patch.setattr(ops, "_ONEDNN_IS_FASTER", False)  # the counter knows only stock products
+            started = time.perf_counter()
+            with FlopCounterMode(display=False) as flops:
+                work()  # also the warm-up
+            rounds = round(SECONDS_PER_CASE / (time.perf_counter() - started))
+        result = benchmark.pedantic(work, rounds=max(2, min(rounds, 50)))
+        if benchmark.stats:
+            seconds = benchmark.stats.stats.min
+            peak = tensors.peak + sum(p.nbytes for p in network.parameters())
+            share = flops.get_total_flops() / seconds / matrix_rate(device, precision)
+            benchmark.extra_info.update(peak_bytes=peak, share_of_matrix_rate=share)
+            ROWS.append(
+                f"{request.node.name:64}{seconds * 1e3:10.1f}{peak / 1e6:10.0f}{share:8.0%}"
+            )
+        return result
+
+    yield run
+    gc.collect()
+
+
+def pytest_terminal_summary(terminalreporter):
+    if ROWS:
+        terminalreporter.section("time, peak tensor memory and share of the matrix rate")
+        for line in (f"{'':64}{'ms':>10}{'MB':>10}{'share':>8}", *ROWS):
+            terminalreporter.write_line(line)

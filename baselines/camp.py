@@ -3,6 +3,7 @@ attention, and the decoder writes both labels as one string."""
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from benchmarks.bags import Bags, Batch
 from benchmarks.contract import Losses, Model, Network, Task, Verdict, optimizer_space
 from benchmarks.nn.decoding import Decoder, Targets, Tokens, greedy, log_likelihoods, to_device
 from benchmarks.nn.pooling import AttentionPool, GatedScore
+from benchmarks.nn.precision import no_autocast, widen
 from benchmarks.nn.sequences import Attend, Cached, Packed, load_trunk, run_trunk
 from benchmarks.nn.text import LANGUAGE_MODEL_FILES, LabelTokens, encode, load_tokenizer
 from benchmarks.recipe import DropoutRate, Progress, Settings, Stage
@@ -30,6 +32,8 @@ SCORE_WIDTH = 128
 STEERED_BLOCKS = 6
 ADAPTER_SCALE = 2
 ADAPTER_DROPOUT = 0.1
+FEW_SLIDES = 4
+"""For so little text, casting the weights to bfloat16 costs more than it saves."""
 
 
 class CAMPSettings(Settings):
@@ -196,7 +200,9 @@ class CAMP(Network[CAMPSettings]):
         return {level: [self.captions.text(one, level) for one in answers] for level in LEVELS}
 
     def loss(self, batch: Batch, progress: Progress) -> Losses:
-        targets, logits = self.teach(self(batch.bags), batch.label_ids["fine"])
+        pooled = widen(self.pool(batch.bags))
+        with no_autocast(pooled) if len(pooled) <= FEW_SLIDES else nullcontext():
+            targets, logits = self.teach(self.projector(pooled), batch.label_ids["fine"])
         return {"total": targets.loss(logits)}
 
     def predict(self, bags: Bags) -> dict[Level, list[str]]:
@@ -242,7 +248,7 @@ MODEL = Model(
     family="generative",
     settings=CAMPSettings,
     quick={
-        "epochs": 10,
+        "epochs": 8,
         "batch_size": 16,
         "lr": 1e-3,
         "decoder_layers": 2,

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from benchmarks.nn.decoding import to_device
+from benchmarks.nn.full_attention import fused_attention
 
 
 class Forked:
@@ -128,5 +129,5 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor
         groups = query.shape[1] // key.shape[1]
         key, value = key.repeat_interleave(groups, 1), value.repeat_interleave(groups, 1)
     query, key, value = (x.transpose(0, 1)[None] for x in (query, key, value))
-    mixed = F.scaled_dot_product_attention(query, key, value, enable_gqa=query.is_cpu, **options)
+    mixed = fused_attention(query, key, value, enable_gqa=query.is_cpu, **options)
     return mixed[0].transpose(0, 1)

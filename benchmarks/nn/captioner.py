@@ -2,10 +2,9 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from benchmarks.nn.branches import Rows
-from benchmarks.nn.full_attention import full_attention
+from benchmarks.nn.full_attention import full_attention, fused_attention
 
 HEADS = 4
 Memory = list[tuple[Tensor, ...]]
@@ -87,7 +86,7 @@ class DecoderLayer(_Layer):
         """New tokens (rows, tokens, width) → their states and their queries to the patches."""
         query, key, value = self.project(x).unflatten(2, (3, HEADS, -1)).unbind(2)
         query, key, value = (t.transpose(1, 2) for t in (query, *rows.extend(self, key, value)))
-        mixed = F.scaled_dot_product_attention(query, key, value, mask, self.weight_dropout)
+        mixed = fused_attention(query, key, value, attn_mask=mask, dropout_p=self.weight_dropout)
         x = x + self.merge(mixed.transpose(1, 2).flatten(2))
         queries = self.cross_query(x)
         seen = [

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from benchmarks.nn.full_attention import fused_attention, log_masses
 from benchmarks.nn.precision import widen
 
 HEADS = 8
@@ -29,10 +30,9 @@ def dilated_attention(projected: Tensor, patterns: Sequence[tuple[int, int]] = P
     outputs = []
     for group, part, mass in zip(groups, gathered, masses, strict=True):
         query, key, value = part.view(*group.shape, 3, width).unbind(3)
-        outputs.append(F.scaled_dot_product_attention(query, key, value).flatten(0, 2))
-        with torch.no_grad():
-            for segment, queries, keys in zip(group, query * width**-0.5, key, strict=True):
-                mass[segment] = widen(queries @ keys.mT).logsumexp(2)
+        outputs.append(fused_attention(query, key, value).flatten(0, 2))
+        for segment, queries, keys in zip(group, query, key, strict=True):
+            mass[segment] = log_masses(queries, keys)
     shares = [
         share[group.flatten()] for share, group in zip(masses.softmax(0), groups, strict=True)
     ]

@@ -78,6 +78,7 @@ def test_beam_search_finds_what_greedy_decoding_misses(may_repeat, expected):
 
 @pytest.mark.parametrize(("queries", "recompute_above"), [(5, 2**30), (600, 2**30), (600, 0)])
 def test_attention_drops_weights_and_reuses_the_mask(monkeypatch, queries, recompute_above):
+    monkeypatch.setattr(full_attention, "FEW_PAIRS", 2**10)
     monkeypatch.setattr(full_attention, "BLOCK_WEIGHTS", 2**13)
     monkeypatch.setattr(full_attention, "RECOMPUTE_ABOVE_WEIGHTS", recompute_above)
     torch.manual_seed(0)

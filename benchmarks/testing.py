@@ -110,7 +110,7 @@ def _random_batch(task: Task, device: torch.device) -> Batch:
 
 def _take_steps(network: Network[Any], batch: Batch, device: torch.device) -> set[str]:
     """Step through every stage, and return the parameters that a stage left without gradient."""
-    idle = set()
+    idle: set[str] = set()
     features = batch.bags.features.clone()
     for stage in network.stages():
         stepper = Stepper(network.train(), stage, device, "fp32")

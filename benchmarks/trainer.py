@@ -88,7 +88,7 @@ class Stepper:
         }
 
     def load_state(self, tensors: Mapping[str, Tensor]) -> None:
-        whole = self.optimizer.state_dict() | {"state": {}}
+        whole: dict[str, Any] = self.optimizer.state_dict() | {"state": {}}
         for name, tensor in tensors.items():
             index, _, key = name.removesuffix(":number").partition(".")
             value = tensor.item() if name.endswith(":number") else tensor

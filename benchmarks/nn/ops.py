@@ -36,7 +36,7 @@ class _OneDnnLinear(torch.autograd.Function):
         return _product(rows, weight, None if bias is None else bias.contiguous())
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         rows, weight = ctx.saved_tensors
         wants_rows, wants_weight, wants_bias = ctx.needs_input_grad
         grad = grad.contiguous()
@@ -74,7 +74,7 @@ class _Masked(torch.autograd.Function):
         return keep.to(x.dtype).mul_(x).mul_(scale)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         return ctx.keep.to(grad.dtype).mul_(grad).mul_(ctx.scale), None, None
 
 

@@ -50,7 +50,7 @@ MODEL = Model(
     title="ABMIL",
     network=ABMIL,
     settings=ABMILSettings,
-    quick={"epochs": 20, "batch_size": 4, "lr": 1e-3},
+    quick={"epochs": 12, "batch_size": 4, "lr": 1e-3},
     search_space=search_space,
     order=3,
 )

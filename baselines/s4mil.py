@@ -44,7 +44,7 @@ class _CausalConvolution(torch.autograd.Function):
         return irfft(spectra[0] * spectra[1], ctx.size)[:, :length]
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
         spectrum = rfft(grad, ctx.size)
         return tuple(
             irfft(other.conj_physical().mul_(spectrum), ctx.size)[:, : grad.shape[1]]

@@ -7,7 +7,7 @@ weighted by their number; likewise for the landmarks that hold only padding.
 """
 
 import math
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import torch
 from einops import rearrange
@@ -202,7 +202,7 @@ class TransMIL(FlatClassifier[TransMILSettings]):
         return [self.stage(optimizer=self._optimizer, accumulation=self.settings.accumulation)]
 
     def _optimizer(self, parameters: list[nn.Parameter]) -> Optimizer:
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [p for p in parameters if p.dim() == 1], "weight_decay": 0.0},
             {"params": [p for p in parameters if p.dim() > 1]},
         ]

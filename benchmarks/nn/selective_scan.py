@@ -83,7 +83,7 @@ class _Scan(torch.autograd.Function):
         return y
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
         drive, step, rates, b, c, *starts = ctx.saved_tensors
         chunks = _Chunks(drive, step, rates, b)
         d_drive, d_step, d_b, d_c = (torch.empty_like(x) for x in (drive, step, b, c))

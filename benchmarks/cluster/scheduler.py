@@ -41,7 +41,9 @@ class Status:
 
 def require_slurm(out: Path) -> None:
     if find_spec("submitit") is None:
-        raise InputError("--slurm needs submitit: pip install 'taxomil-benchmarks[slurm]'")
+        raise InputError(
+            "--slurm needs submitit. In the project's folder, run: pip install '.[slurm]'"
+        )
     for program in ("sbatch", "squeue", "scontrol", "srun"):
         if shutil.which(program) is None:
             raise InputError(f"--slurm needs Slurm's {program}. Run it on a cluster's login node.")
@@ -70,7 +72,7 @@ def statuses(names: Collection[str]) -> dict[tuple[str, int], Status]:
     return {
         (name, int(index)): Status(f"{array}_{index}", state, reason)
         for name, index, array, state, reason in rows
-        if index.isdigit()
+        if index.isdigit()  # tasks cancelled together before their start share one row, N/A
     }
 
 
@@ -89,7 +91,10 @@ def cause_of_end(status: Status | None, log: Path) -> str:
     else:
         cause = "Its Slurm job left the queue unfinished."
     if not log.exists():
-        return f"{cause} It wrote no log: it never started, or its node cannot reach {log.parent}."
+        return (
+            f"{cause} It wrote no log: it was cancelled while it waited, or its node cannot reach "
+            f"{log.parent}."
+        )
     # Requeued tasks append to their log, and submitit opens each start with these words.
     lines = log.read_text(errors="replace").rpartition("Starting with")[2].strip().splitlines()
     from_slurm = [line for line in lines if re.search(r"slurmstepd|\*\*\* JOB|oom.kill", line)]

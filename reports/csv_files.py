@@ -46,7 +46,8 @@ def read_csv(path: Path) -> pd.DataFrame:
     try:
         with path.open(encoding="utf-8", newline="") as file:
             text = file.read()
-        rows = list(csv.reader(io.StringIO(text, newline=""), strict=True))
+        # Tuples of text, unlike lists, give the garbage collector no work.
+        rows = list(map(tuple, csv.reader(io.StringIO(text, newline=""), strict=True)))
     except (OSError, UnicodeError, csv.Error) as error:
         raise InputError(f"Cannot read {path}: {error}") from error
     if not rows:
@@ -55,5 +56,5 @@ def read_csv(path: Path) -> pd.DataFrame:
         if len(row) != len(rows[0]):
             raise InputError(f"{path}: row {number} has {len(row)} cells, not {len(rows[0])}.")
     if "'" in text:
-        rows = [list(map(unguard, row)) for row in rows]
-    return pd.DataFrame(rows[1:], columns=rows[0], dtype=object)
+        rows = [tuple(map(unguard, row)) for row in rows]
+    return pd.DataFrame(rows[1:], columns=list(rows[0]), dtype=object)

@@ -109,16 +109,22 @@ def _centroid_panels(run: ScoredRun) -> list[Panel]:
 
 
 def silhouette(slides: np.ndarray, labels: np.ndarray) -> float:
-    # scikit-learn takes a second to import, which only reports with this figure should pay.
-    from sklearn.metrics import silhouette_score
-
-    if not 1 < len(np.unique(labels)) < len(labels):
+    """The mean silhouette of unit vectors under cosine distance, in time linear in the slides."""
+    _, own, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    if not 1 < len(sizes) < len(labels):
         return math.nan
-    return float(silhouette_score(slides, labels, metric="cosine"))
+    members = own[:, None] == np.arange(len(sizes))
+    # The distances from x to a class add up to its size minus x · (the sum of its vectors).
+    totals = np.maximum(sizes - slides @ (members.T @ slides.astype(float)).T, 0)
+    within = totals[members] / np.maximum(sizes[own] - 1, 1)
+    nearest = np.where(members, np.inf, totals / sizes).min(axis=1)
+    widths = (nearest - within) / np.maximum(np.maximum(nearest, within), 1e-6)
+    return float(np.where(sizes[own] > 1, widths, 0).mean())
 
 
 def project(vectors: np.ndarray) -> np.ndarray:
     """(vectors, 2) points whose distances are near those of the vectors."""
+    # scikit-learn takes a second to import, which only reports with this figure should pay.
     from scipy.spatial.distance import pdist, squareform
     from sklearn.manifold import smacof
 

@@ -46,7 +46,7 @@ def statistics_tables(study: Study, comparisons: Comparisons) -> Iterator[Table]
         "95% intervals",
         "Free decoding. Each interval counts both the test patients (bootstrap) and the training "
         f"seeds as random, and is widened for few of either.{one_seed}",
-        model_sheets(study, rows, sections, fold_later=True),
+        model_sheets(study, rows, sections, fold_later=True, columns_per_sheet=6),
     )
     if proposed := study.proposed:
         sections = {

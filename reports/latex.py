@@ -64,12 +64,10 @@ def document(tables: Iterable[Table]) -> str:
         r"\documentclass{article}",
         r"\usepackage[margin=15mm]{geometry}",
         r"\usepackage{booktabs,graphicx}",
-        r"\renewcommand{\thetable}{\Alph{section}\arabic{table}}",
+        # Arabic numbers would contradict the paper's.
+        r"\renewcommand{\thetable}{\roman{table}}",
         r"\begin{document}",
-        *(
-            rf"\stepcounter{{section}}\setcounter{{table}}{{0}}\input{{{t.name}}}\clearpage"
-            for t in tables
-        ),
+        *(rf"\input{{{table.name}}}\clearpage" for table in tables),
         r"\end{document}",
     ]
     return "\n".join(lines) + "\n"

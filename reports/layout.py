@@ -82,6 +82,7 @@ def model_sheets(
     datasets: Sequence[Dataset] | None = None,
     fold_later: bool = False,
     hardware: bool = False,
+    columns_per_sheet: int = COLUMNS_PER_SHEET,
 ) -> list[Sheet]:
     """A sheet per section, with datasets side by side for as many as fit."""
     models = [model for _, model in rows]
@@ -93,7 +94,7 @@ def model_sheets(
     notes = {d.info.name: dataset_notes(d, models, hardware) for d in shown}
     sheets = []
     for number, (heading, columns) in enumerate(sections.items()):
-        step = max(COLUMNS_PER_SHEET // len(columns), 1)
+        step = max(columns_per_sheet // len(columns), 1)
         for start in range(0, len(shown), step):
             group = shown[start : start + step]
             cells = [_cells(dataset, column, models) for dataset in group for column in columns]

@@ -89,6 +89,17 @@ def test_a_fold_that_does_not_exist_is_refused(tmp_path, dataset, perfect):
         score(saved(tmp_path, perfect), dataset, fold=1)
 
 
+def test_several_folds_need_a_choice(tmp_path, slides, perfect):
+    folds = slides.rename(columns={"split": "fold_1"}).assign(fold_0=slides["split"].tolist()[::-1])
+    folds[sorted(folds)].to_csv(tmp_path / "folds.csv", index=False)
+    arguments = (saved(tmp_path, perfect), tmp_path / "folds.csv")
+    assert score(*arguments, fold=1)["holistic"]["accuracy"] == 1
+    with pytest.raises(InputError, match="6 outside the test split"):
+        score(*arguments, fold=0)
+    with pytest.raises(InputError, match="--fold"):
+        score(*arguments)
+
+
 def test_near_misses_are_wrong_and_explained(tmp_path, dataset, perfect, capsys):
     perfect["coarse_pred"] = perfect["coarse_pred"].str.title()
     assert score(saved(tmp_path, perfect), dataset)["coarse"]["accuracy"] == 0

@@ -13,12 +13,13 @@ from markdown_it import MarkdownIt
 from rich.console import Console
 from safetensors.numpy import load_file, save_file
 from scipy.spatial.distance import pdist
+from sklearn.metrics import silhouette_score
 
 from reports.build import build_report, print_report
 from reports.conformal import calibrate, label_sets
 from reports.csv_files import read_csv, write_csv
 from reports.decoding import pair_probabilities
-from reports.embedding_figure import project
+from reports.embedding_figure import project, silhouette
 from reports.evaluator import encode, evaluate
 from reports.notes import RESEARCH_ONLY
 from splits.cohort import Audit
@@ -193,6 +194,15 @@ def test_a_folder_without_runs_is_refused_and_left_alone(tmp_path):
     with pytest.raises(InputError, match="holds no runs"):
         build_report(tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_silhouette_agrees_with_scikit_learn():
+    rng = np.random.default_rng(0)
+    labels = np.append(rng.choice([0, 2, 3], size=60), 5)
+    slides = np.eye(8)[labels] + rng.normal(scale=0.5, size=(61, 8))
+    slides /= np.linalg.norm(slides, axis=1, keepdims=True)
+    expected = silhouette_score(slides, labels, metric="cosine")
+    assert silhouette(slides, labels) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("points", [2, 3, 9])

@@ -198,7 +198,7 @@ MODEL = Model(
         "language_model": "HuggingFaceTB/SmolLM2-135M-Instruct",
         "language_model_layers": 1,
         "width": 128,
-        "epochs": 8,
+        "epochs": 14,
         "alignment_share": 0.1,
         "batch_size": 8,
         "accumulation": 1,

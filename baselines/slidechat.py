@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import torch
@@ -97,8 +97,9 @@ class SlideChat(Network[SlideChatSettings]):
         adamw = partial(torch.optim.AdamW, weight_decay=settings.weight_decay, fused=True)
 
         def with_lora(parameters: list[nn.Parameter]) -> Optimizer:
-            fast = {"params": lora, "lr": settings.lr * settings.lora_lr_factor}
-            return adamw([{"params": visual}, fast], settings.lr)
+            lora_lr = settings.lr * settings.lora_lr_factor
+            groups: list[dict[str, Any]] = [{"params": visual}, {"params": lora, "lr": lora_lr}]
+            return adamw(groups, settings.lr)
 
         stage = partial(
             self.stage,

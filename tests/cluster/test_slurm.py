@@ -127,11 +127,6 @@ def frozen_midway(seed):
     return job, pid
 
 
-def is_pending(pid, number):
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int(status.partition("ShdPnd:")[2].split()[0], 16) >> (number - 1) & 1
-
-
 def test_an_interrupted_sweep_equals_a_local_one(start, tmp_path):
     sweep = ["--model", "abmil", *SWEEP]
     arguments = [*sweep, *CLUSTER, "--slurm-parallelism", "1", "--out", OUT]
@@ -164,14 +159,12 @@ def test_an_interrupted_sweep_equals_a_local_one(start, tmp_path):
     job, _ = frozen_midway(0)
     slurm("scontrol", "requeue", job)
 
-    job, pid = frozen_midway(1)
-    slurm("scontrol", "update", f"JobId={job}", "TimeLimit=2")
-    until(lambda: is_pending(pid, signal.SIGUSR2))
-    slurm("scontrol", "update", f"JobId={job}", "TimeLimit=60")
+    job, _ = frozen_midway(1)
     state = folder_of(1) / "resume" / "state.safetensors"
     saved_before = state.read_bytes()
-    os.kill(pid, signal.SIGCONT)
+    slurm("scontrol", "update", f"JobId={job}", "TimeLimit=2")  # Slurm's warning also wakes it
     until(lambda: "stopped by its time limit" in log_of(1))
+    slurm("scontrol", "update", f"JobId={job}", "TimeLimit=60")
     assert state.read_bytes() != saved_before
     slurm("scontrol", "release", f"JobName={third_array.name}")
 

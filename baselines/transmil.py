@@ -254,7 +254,7 @@ MODEL = Model(
     title="TransMIL",
     network=TransMIL,
     settings=TransMILSettings,
-    quick={"epochs": 5, "width": 64, "accumulation": 1, "lr": 3e-3},
+    quick={"epochs": 8, "width": 128, "lr": 1e-3},
     search_space=search_space,
     order=1,
 )

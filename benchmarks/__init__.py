@@ -12,13 +12,13 @@ os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 _JOBS = {
-    "run": "benchmarks.sweep",
-    "tune": "benchmarks.tuning",
-    "add": "benchmarks.registration",
-    "check": "benchmarks.checking",
+    "run": "benchmarks.sweeps.sweep",
+    "tune": "benchmarks.sweeps.tuning",
+    "add": "benchmarks.data.registration",
+    "check": "benchmarks.data.checking",
     "score": "benchmarks.scoring",
     "build_report": "reports.build",
-    "predict": "benchmarks.prediction",
+    "predict": "benchmarks.predicting.prediction",
     "extract": "benchmarks.extraction.pipeline",
 }
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.console import warn
-from benchmarks.datasets import open_cohort
+from benchmarks.data.datasets import open_cohort
 from reports.csv_files import read_csv, unguard
 from reports.evaluator import Scores, evaluate
 from reports.notes import caveat, counted

@@ -10,16 +10,22 @@ import torch
 from safetensors.torch import load_file
 
 from benchmarks.bags import Bags, Batch
-from benchmarks.checkpoint import save_tensors
 from benchmarks.contract import Model, Network, Task
-from benchmarks.execution import Workbench
 from benchmarks.hardware import autocast, choose_devices
-from benchmarks.inference import diagnose
-from benchmarks.networks import build_networks, load_trained_state, prefixed, trained_state, under
-from benchmarks.plan import Job, Request, model_jobs, select_datasets
 from benchmarks.recipe import Progress
 from benchmarks.registry import registry
-from benchmarks.trainer import Stepper
+from benchmarks.sweeps.execution import Workbench
+from benchmarks.sweeps.plan import Job, Request, model_jobs, select_datasets
+from benchmarks.training.checkpoint import save_tensors
+from benchmarks.training.inference import diagnose
+from benchmarks.training.networks import (
+    build_networks,
+    load_trained_state,
+    prefixed,
+    trained_state,
+    under,
+)
+from benchmarks.training.trainer import Stepper
 from splits.cohort import Wording
 from splits.taxonomy import Taxonomy
 

@@ -16,6 +16,7 @@ from benchmarks.contract import Losses, Model, Network, Task, Verdict, optimizer
 from benchmarks.nn.contrastive import supervised_contrastive
 from benchmarks.nn.decoding import Targets, Tokens, greedy, log_likelihoods
 from benchmarks.nn.pooling import AttentionPool, GatedScore
+from benchmarks.nn.precision import no_autocast
 from benchmarks.nn.sequences import load_trunk
 from benchmarks.nn.text import LANGUAGE_MODEL_FILES, load_tokenizer
 from benchmarks.recipe import Progress, Stage, cosine
@@ -111,7 +112,7 @@ class TaxonomyGuided(Network[TaxoMILSettings]):
         weights = objectives.loss_weights(settings, progress)
         losses = dict(main)
         (total,) = main.values()
-        with torch.autocast(known.device.type, enabled=False):
+        with no_autocast(known):
             v = {level: visual[level].to(known.dtype) for level in LEVELS}
             t = dict(zip(LEVELS, self._project(known).split(list(children.shape)), strict=True))
             if settings.hier_weight:

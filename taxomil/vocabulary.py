@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.contract import Task
+from benchmarks.nn.precision import no_autocast
 from benchmarks.nn.text import LabelTokens, encode
 from splits.taxonomy import LEVELS
 from taxomil.prompts import TEMPLATES
@@ -41,5 +42,5 @@ class Vocabulary(nn.Module):
 
     def base_embeddings(self, known: Tensor) -> Tensor:
         """The paper's b, coarse labels first, from the embeddings of `tokens`."""
-        with torch.autocast(known.device.type, enabled=False):
+        with no_autocast(known):
             return self.label_means @ known

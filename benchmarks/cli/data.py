@@ -75,7 +75,7 @@ def add(
     ] = False,
 ) -> None:
     """Check a dataset and register it as datasets/NAME.toml."""
-    from benchmarks import registration
+    from benchmarks.data import registration
 
     registration.add(
         name,
@@ -113,7 +113,7 @@ def check(
     dataset: Annotated[str, typer.Argument(help="A name, a dataset file or a slide table.")],
 ) -> None:
     """List every fault in a dataset's table, split and features, and count its classes."""
-    from benchmarks import checking
+    from benchmarks.data import checking
 
     if checking.check(dataset).faults:
         raise typer.Exit(2)

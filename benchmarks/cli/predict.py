@@ -42,7 +42,7 @@ def predict(
     device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
 ) -> None:
     """Diagnose unlabelled slides with one trained run, or the average of several."""
-    from benchmarks import prediction
+    from benchmarks.predicting import prediction
 
     table = prediction.predict(
         runs,

@@ -14,7 +14,7 @@ from typer import Option
 
 from benchmarks.cluster import Slurm
 from benchmarks.console import messages, results, warn
-from benchmarks.dataset_registry import DEMO, registered_datasets
+from benchmarks.data.dataset_registry import DEMO, registered_datasets
 from benchmarks.defaults import CACHE_GB, CHECKPOINT_SECONDS, OUT, TRIALS
 from benchmarks.registry import registry
 from benchmarks.signals import Stopped
@@ -106,7 +106,7 @@ def run(
         account=slurm_account,
         parallelism=slurm_parallelism,
     )
-    from benchmarks import sweep
+    from benchmarks.sweeps import sweep
     from reports.build import print_report
 
     with _resumable():
@@ -149,7 +149,7 @@ def tune(
 ) -> None:
     """Search each model's settings on the validation split. Run it again to resume."""
     names, overrides = _model_names(everything, models), _overrides(assignments)
-    from benchmarks import tuning
+    from benchmarks.sweeps import tuning
 
     with _resumable():
         searches = tuning.tune(

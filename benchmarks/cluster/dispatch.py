@@ -13,8 +13,8 @@ from benchmarks.cluster.arrays import FOLDER, Task, discard_pickles, submit_arra
 from benchmarks.cluster.scheduler import SlurmError, Status, cause_of_end, largest_array, statuses
 from benchmarks.cluster.task import Order
 from benchmarks.console import messages, warn
-from benchmarks.ledger import Outcome, fail, is_finished, stored_record
-from benchmarks.plan import Job
+from benchmarks.sweeps.ledger import Outcome, fail, is_finished, stored_record
+from benchmarks.sweeps.plan import Job
 from splits.errors import counted
 
 POLL_SECONDS = 15

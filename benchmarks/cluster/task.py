@@ -12,15 +12,15 @@ import torch
 from benchmarks.cluster.resources import Slurm
 from benchmarks.cluster.scheduler import SlurmError, ask, statuses
 from benchmarks.console import messages
-from benchmarks.execution import workbenches
 from benchmarks.hardware import capacity, choose_precision
-from benchmarks.ledger import Outcome, attempt, fail, is_finished
-from benchmarks.plan import Job
-from benchmarks.preflight import forecast
-from benchmarks.pretrained import find_part
 from benchmarks.registry import registry
 from benchmarks.signals import Stopped
-from benchmarks.source import source_digest
+from benchmarks.sweeps.execution import workbenches
+from benchmarks.sweeps.ledger import Outcome, attempt, fail, is_finished
+from benchmarks.sweeps.plan import Job
+from benchmarks.sweeps.preflight import forecast
+from benchmarks.sweeps.pretrained import find_part
+from benchmarks.sweeps.source import source_digest
 from splits.errors import InputError
 
 ORDER = "order.pkl"

@@ -28,6 +28,9 @@ class Slide:
         except openslide.OpenSlideError as error:
             raise SlideError(f"cannot be opened by OpenSlide ({error})") from error
         self.size: tuple[int, int] = self._file.dimensions
+        x, y = (int(self._file.properties.get(f"openslide.bounds-{axis}", 0)) for axis in "xy")
+        self.origin = x, y
+        """The corner of the scanned area."""
         quick_hash = self._file.properties.get(openslide.PROPERTY_NAME_QUICKHASH1)
         self.identity = f"{path.stat().st_size} {quick_hash}"
 

@@ -17,7 +17,7 @@ _SPECK_CELLS = 40
 def tissue_corners(slide: Slide, side: int, patch_size: int) -> np.ndarray:
     """(N, 2) top-left corners, row by row, on a grid of `side` full-resolution pixels."""
     cells = max(1, patch_size // _CELL_PIXELS)
-    mask = tissue_mask(_overview(slide, side, cells))
+    mask = tissue_mask(read_overview(slide, side, cells))
     share = mask.reshape(len(mask) // cells, cells, -1, cells).mean(axis=(1, 3))
     return np.argwhere(share >= MIN_TISSUE_SHARE)[:, ::-1] * side
 
@@ -44,7 +44,7 @@ def _glass_colour(overview: np.ndarray) -> np.ndarray:
     return np.median(glass, axis=0).astype(np.int16) if len(glass) else np.zeros(3, np.int16)
 
 
-def _overview(slide: Slide, side: int, cells: int) -> np.ndarray:
+def read_overview(slide: Slide, side: int, cells: int) -> np.ndarray:
     """The slide at `cells` pixels per patch, read in blocks in case it has no pyramid."""
     columns, rows = (-(-length // side) for length in slide.size)
     step = max(1, min(_BLOCK_PIXELS // side, columns, rows))

@@ -4,11 +4,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from benchmarks.nn.precision import no_autocast, widen
+
 
 def supervised_contrastive(vectors: Tensor, labels: Tensor, temperature: float) -> Tensor:
     """The mean over anchors of (count, width) vectors. An anchor without a positive adds 0."""
-    with torch.autocast(vectors.device.type, enabled=False):
-        unit = F.normalize(vectors.to(torch.promote_types(vectors.dtype, torch.float32)), dim=1)
+    with no_autocast(vectors):
+        unit = F.normalize(widen(vectors), dim=1)
         itself = torch.eye(len(unit), dtype=torch.bool, device=unit.device)
         # Not -inf: a batch of one must stay finite.
         similarity = (unit @ unit.T / temperature).masked_fill(itself, torch.finfo(unit.dtype).min)

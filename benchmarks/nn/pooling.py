@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from benchmarks.bags import Bags
+from benchmarks.nn.precision import widen
 
 CHUNK_PATCHES = 4096
 RECOMPUTE_ABOVE_PATCHES = 2**17
@@ -118,5 +119,5 @@ def _merge(pieces: list[tuple[Tensor, Tensor]]) -> Tensor:
     """A slide's vector from its pieces' vectors, each weighted by its part of the softmax."""
     if len(pieces) == 1:
         return pieces[0][1]
-    masses = [s.to(torch.promote_types(s.dtype, torch.float32)).logsumexp(0) for s, _ in pieces]
+    masses = [widen(scores).logsumexp(0) for scores, _ in pieces]
     return weighted_sum(torch.stack(masses), torch.cat([vector for _, vector in pieces]))

@@ -6,7 +6,7 @@ from transformers import AutoConfig, AutoModel
 
 from baselines import camp
 from baselines.camp import MODEL, Captions
-from benchmarks.demo import TAXONOMY
+from benchmarks.data.demo import TAXONOMY
 from benchmarks.nn.text import encode, load_tokenizer
 from benchmarks.recipe import Progress
 from splits.errors import InputError

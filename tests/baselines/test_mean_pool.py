@@ -5,9 +5,9 @@ from sklearn.preprocessing import StandardScaler
 
 from baselines.mean_pool import MODEL, Standardise
 from benchmarks.bags import Bags, Batch
-from benchmarks.demo import TAXONOMY, demo_slides
+from benchmarks.data.demo import TAXONOMY, demo_slides
 from benchmarks.recipe import Progress
-from benchmarks.trainer import Stepper
+from benchmarks.training.trainer import Stepper
 from tests.baselines import two_level as kit
 
 

@@ -4,7 +4,7 @@ import torch
 
 from benchmarks.bags import Bags, Batch
 from benchmarks.contract import Task
-from benchmarks.demo import TAXONOMY
+from benchmarks.data.demo import TAXONOMY
 from benchmarks.recipe import Progress
 from splits.cohort import Wording
 from splits.taxonomy import Taxonomy

@@ -13,8 +13,8 @@ import benchmarks
 from benchmarks.cli import app
 from benchmarks.cluster import Slurm, arrays, dispatch, scheduler, task
 from benchmarks.cluster.scheduler import SlurmError, Status
-from benchmarks.ledger import stored_record
-from benchmarks.plan import Request, plan, select_datasets, select_models
+from benchmarks.sweeps.ledger import stored_record
+from benchmarks.sweeps.plan import Request, plan, select_datasets, select_models
 from splits.errors import InputError
 
 ORDER = task.Order(Slurm(), 1, 300, auto_precision=True)
@@ -64,9 +64,9 @@ def test_the_login_node_decides_nothing(monkeypatch, tmp_path, gpus, wanted, pre
         raise Submitted([job.record.precision for job in jobs])
 
     monkeypatch.setattr("benchmarks.hardware._has_bf16", lambda device: precision != "bf16")
-    monkeypatch.setattr("benchmarks.sweep.capacity", lambda device: 1)
-    monkeypatch.setattr("benchmarks.sweep.require_slurm", lambda out: None)
-    monkeypatch.setattr("benchmarks.sweep.work_on_cluster", submit)
+    monkeypatch.setattr("benchmarks.sweeps.sweep.capacity", lambda device: 1)
+    monkeypatch.setattr("benchmarks.sweeps.sweep.require_slurm", lambda out: None)
+    monkeypatch.setattr("benchmarks.sweeps.sweep.work_on_cluster", submit)
     with pytest.raises(Submitted) as caught:
         benchmarks.run(["abmil"], ["demo"], out=tmp_path, precision=wanted, slurm=Slurm(gpus=gpus))
     assert caught.value.args[0] == [precision]

@@ -11,8 +11,8 @@ import pytest
 from typer.testing import CliRunner
 
 from benchmarks.cli import app
-from benchmarks.demo import demo_table
-from benchmarks.plan import select_models
+from benchmarks.data.demo import demo_table
+from benchmarks.sweeps.plan import select_models
 from reports.runs import read_record, run_folders
 from splits.errors import InputError
 from tests.benchmarks.harness.results import assert_same_run

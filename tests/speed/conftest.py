@@ -6,9 +6,9 @@ import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.cost import LiveTensors
 from benchmarks.hardware import autocast
 from benchmarks.nn import ops
+from benchmarks.training.cost import LiveTensors
 
 SECONDS_PER_CASE = 3
 ROWS = []

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import benchmarks
-from benchmarks.demo import demo_table
+from benchmarks.data.demo import demo_table
 from benchmarks.features.store import BagStore
 from benchmarks.features.survey import survey
 from tests.speed import workloads

@@ -6,12 +6,12 @@ import torch
 from benchmarks.bags import Bags, Batch
 from benchmarks.contract import Task
 from benchmarks.hardware import autocast
-from benchmarks.networks import build_networks
-from benchmarks.pretrained import find_part
 from benchmarks.recipe import Progress
 from benchmarks.registry import registry
-from benchmarks.settings import resolve
-from benchmarks.trainer import Stepper
+from benchmarks.sweeps.pretrained import find_part
+from benchmarks.sweeps.settings import resolve
+from benchmarks.training.networks import build_networks
+from benchmarks.training.trainer import Stepper
 from splits.presets import PRESETS
 
 FEATURE_DIM = 1024

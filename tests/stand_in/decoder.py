@@ -4,7 +4,7 @@ import torch
 from tokenizers import ByteLevelBPETokenizer
 from transformers import GPT2Config, GPT2Model, PreTrainedTokenizerFast
 
-from benchmarks.demo import TAXONOMY
+from benchmarks.data.demo import TAXONOMY
 from taxomil.prompts import TEMPLATES
 
 END = "<|endoftext|>"

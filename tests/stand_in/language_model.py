@@ -7,7 +7,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from transformers import Qwen2Config, Qwen2ForCausalLM, Qwen2Tokenizer
 
 from baselines.slidechat import CAPTION, REQUEST
-from benchmarks.demo import TAXONOMY
+from benchmarks.data.demo import TAXONOMY
 from benchmarks.nn.questions import QUESTIONS
 
 SPECIAL = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]

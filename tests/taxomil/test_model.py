@@ -6,12 +6,12 @@ from transformers import BioGptConfig, BioGptModel, GPT2Config, GPT2Model
 
 from benchmarks.bags import Bags, Batch
 from benchmarks.contract import Task
-from benchmarks.cost import Footprint
-from benchmarks.networks import build_networks
 from benchmarks.nn.text import load_tokenizer
 from benchmarks.recipe import Progress
 from benchmarks.testing import AWKWARD, check_mechanics
-from benchmarks.trainer import Stepper
+from benchmarks.training.cost import Footprint
+from benchmarks.training.networks import build_networks
+from benchmarks.training.trainer import Stepper
 from splits.cohort import Wording
 from splits.errors import InputError
 from splits.taxonomy import LEVELS

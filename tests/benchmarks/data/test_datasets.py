@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from benchmarks.checking import check
 from benchmarks.cli.data import app
-from benchmarks.dataset_registry import registered_datasets, table_name
-from benchmarks.datasets import open_cohort, open_dataset
-from benchmarks.registration import add
+from benchmarks.data.checking import check
+from benchmarks.data.dataset_registry import registered_datasets, table_name
+from benchmarks.data.datasets import open_cohort, open_dataset
+from benchmarks.data.registration import add
 from splits.errors import InputError
 from tests.splits.cohorts import save, slide_table, split_of
 
@@ -223,6 +223,6 @@ def test_only_the_demo_is_synthetic(table):
 
 
 def test_the_registry_and_commands_import_nothing_heavy():
-    code = "import sys, benchmarks.dataset_registry, benchmarks.cli.data; print(*sys.modules)"
+    code = "import sys, benchmarks.data.dataset_registry, benchmarks.cli.data; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"pandas", "numpy", "torch"} & set(loaded)

@@ -32,7 +32,7 @@ def toy_registry(monkeypatch, tmp_path):
 def runs_only(monkeypatch):
     """Leave out MLflow and the report, which take seconds."""
     for target in ("sweep.Mirror", "sweep.build_report", "tuning.Mirror"):
-        monkeypatch.setattr(f"benchmarks.{target}", Mock())
+        monkeypatch.setattr(f"benchmarks.sweeps.{target}", Mock())
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import signal
 import pytest
 
 import benchmarks
-from benchmarks import checkpoint
 from benchmarks.signals import Stopped
+from benchmarks.training import checkpoint
 from reports.runs import read_record, run_folders
 from tests.benchmarks.harness.results import assert_same_run
 
@@ -53,7 +53,11 @@ def kill():
 def test_a_run_broken_again_and_again_ends_as_an_unbroken_one(
     table, monkeypatch, model, act, stop, seconds, every
 ):
-    options = {"seeds": [0], "overrides": {"epochs": 3, "batch_size": 9}, "checkpoint_seconds": seconds}
+    options = {
+        "seeds": [0],
+        "overrides": {"epochs": 3, "batch_size": 9},
+        "checkpoint_seconds": seconds,
+    }
     (unbroken,) = benchmarks.run([model], [table], out="unbroken", **options).finished
     act_at_ticks(monkeypatch, every, act)
     breaks = 0

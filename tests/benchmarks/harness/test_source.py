@@ -2,8 +2,8 @@ from importlib.metadata import EntryPoint
 
 import pytest
 
-from benchmarks import source
 from benchmarks.registry import GROUP, Entry
+from benchmarks.sweeps import source
 
 FILES = {
     "lab/__init__.py": "",

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 import benchmarks
-from benchmarks import ledger
+from benchmarks.sweeps import ledger
 from reports.runs import read_record, run_folders
 from splits.errors import InputError
 from tests.benchmarks.harness.results import assert_same_run, rotate_labels

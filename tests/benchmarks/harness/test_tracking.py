@@ -9,7 +9,7 @@ from mlflow import MlflowClient
 from mlflow.telemetry import get_telemetry_client
 
 import benchmarks
-from benchmarks.tracking import Mirror
+from benchmarks.sweeps.tracking import Mirror
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +21,7 @@ def empty_database(tmp_path_factory):
 
 @pytest.fixture
 def quick_start(empty_database, monkeypatch):
-    monkeypatch.setattr("benchmarks.sweep.build_report", Mock())
+    monkeypatch.setattr("benchmarks.sweeps.sweep.build_report", Mock())
     Path("results").mkdir()
     shutil.copy(empty_database, "results")
 

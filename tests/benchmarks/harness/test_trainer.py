@@ -9,12 +9,12 @@ from safetensors.torch import load_file
 import benchmarks
 from benchmarks.bags import Bags, Batch
 from benchmarks.contract import Task
-from benchmarks.cost import LiveTensors
-from benchmarks.feed import EVALUATION_PATCHES, evaluation_groups
-from benchmarks.randomness import draw_batches
 from benchmarks.recipe import Progress, Stage
 from benchmarks.testing import ONE_PARENT
-from benchmarks.trainer import Stepper
+from benchmarks.training.cost import LiveTensors
+from benchmarks.training.feed import EVALUATION_PATCHES, evaluation_groups
+from benchmarks.training.randomness import draw_batches
+from benchmarks.training.trainer import Stepper
 from reports.runs import read_record
 from splits.cohort import Wording
 from tests.benchmarks.harness import toy_models

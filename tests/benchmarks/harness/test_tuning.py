@@ -4,7 +4,7 @@ import optuna
 import pytest
 
 import benchmarks
-from benchmarks import tuning
+from benchmarks.sweeps import tuning
 from reports.runs import read_record
 from splits.errors import InputError
 from tests.benchmarks.harness.results import rotate_labels

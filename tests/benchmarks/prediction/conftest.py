@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+from tests.benchmarks.predicting.prediction.runs import train
 
-from benchmarks.demo import demo_slides
-from tests.benchmarks.prediction.runs import train
+from benchmarks.data.demo import demo_slides
 
 
 @pytest.fixture(scope="session")

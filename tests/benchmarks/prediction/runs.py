@@ -7,9 +7,9 @@ import h5py
 import numpy as np
 import torch
 
-from benchmarks.demo import FEATURE_DIM
-from benchmarks.execution import Workbench, execute
-from benchmarks.plan import Request, plan, select_datasets, select_models
+from benchmarks.data.demo import FEATURE_DIM
+from benchmarks.sweeps.execution import Workbench, execute
+from benchmarks.sweeps.plan import Request, plan, select_datasets, select_models
 
 
 def train(out, model, dataset="demo", seeds=(0,), **overrides):

@@ -6,17 +6,18 @@ import numpy as np
 import pandas as pd
 import pytest
 from safetensors.torch import load_file, save_file
+from tests.benchmarks.predicting.prediction.runs import edited, noise, train, trident
 
-from benchmarks import cli, pretrained
+from benchmarks import cli
 from benchmarks.classifiers import Classifier
 from benchmarks.contract import Network
-from benchmarks.demo import TAXONOMY, demo_table
-from benchmarks.prediction import predict
+from benchmarks.data.demo import TAXONOMY, demo_table
+from benchmarks.predicting.prediction import predict
+from benchmarks.sweeps import pretrained
 from reports.csv_files import read_csv
 from reports.run_scores import score_run
 from reports.runs import read_record, read_split
 from splits.errors import InputError
-from tests.benchmarks.prediction.runs import edited, noise, train, trident
 
 PREDICTED = ["slide_id", "coarse_pred", "fine_pred"]
 FINE = [f"p_fine:{label}" for label in TAXONOMY.fine]

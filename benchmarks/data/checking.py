@@ -8,8 +8,8 @@ from rich import box
 from rich.table import Table
 
 from benchmarks.console import results
-from benchmarks.datasets import inspect_reference
-from benchmarks.inspection import Inspection
+from benchmarks.data.datasets import inspect_reference
+from benchmarks.data.inspection import Inspection
 from splits.cohort import SPLITS, Cohort
 from splits.errors import counted
 

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from benchmarks.contract import Model, Network, Task
 from benchmarks.nn.ops import accelerate
-from benchmarks.randomness import reseed
 from benchmarks.recipe import Settings
+from benchmarks.training.randomness import reseed
 from reports.record import RunRecord
 from splits.errors import InputError
 

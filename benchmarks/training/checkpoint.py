@@ -12,9 +12,9 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from benchmarks.console import warn
-from benchmarks.networks import prefixed, under
 from benchmarks.signals import Stopped, handling_signals
-from benchmarks.trainer import Trainer
+from benchmarks.training.networks import prefixed, under
+from benchmarks.training.trainer import Trainer
 from reports.record import FORMAT_VERSION
 from splits.files import replacing
 

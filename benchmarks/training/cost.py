@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from benchmarks.bags import Bags
-from benchmarks.networks import Networks, trained_parameters, trained_state
+from benchmarks.training.networks import Networks, trained_parameters, trained_state
 
 
 @dataclass(frozen=True)

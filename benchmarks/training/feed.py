@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from benchmarks.bags import Bags, Batch
-from benchmarks.datasets import Dataset
+from benchmarks.data.datasets import Dataset
 from benchmarks.features.store import BagStore
 from splits.cohort import Split
 from splits.taxonomy import LEVELS

@@ -14,15 +14,15 @@ from benchmarks.cluster.scheduler import require_slurm
 from benchmarks.cluster.task import Order
 from benchmarks.console import messages, warn
 from benchmarks.defaults import CACHE_GB, CHECKPOINT_SECONDS, OUT
-from benchmarks.execution import workbenches
 from benchmarks.hardware import capacity, choose_devices, choose_precision
-from benchmarks.ledger import Outcome, announce, died_before_saving, fail
-from benchmarks.plan import Job, Request, plan, select_datasets, select_models
-from benchmarks.preflight import disk_free, disk_needed, forecast, print_forecast
-from benchmarks.settings import Overrides, Profile
-from benchmarks.tracking import Mirror
-from benchmarks.tuning import best_settings
-from benchmarks.workers import work
+from benchmarks.sweeps.execution import workbenches
+from benchmarks.sweeps.ledger import Outcome, announce, died_before_saving, fail
+from benchmarks.sweeps.plan import Job, Request, plan, select_datasets, select_models
+from benchmarks.sweeps.preflight import disk_free, disk_needed, forecast, print_forecast
+from benchmarks.sweeps.settings import Overrides, Profile
+from benchmarks.sweeps.tracking import Mirror
+from benchmarks.sweeps.tuning import best_settings
+from benchmarks.sweeps.workers import work
 from reports.build import Report, build_report
 from splits.errors import InputError
 

@@ -17,12 +17,12 @@ from benchmarks.defaults import CACHE_GB
 from benchmarks.features.locate import find_bags
 from benchmarks.features.store import BagStore
 from benchmarks.features.survey import BagInfo, Fault, survey
-from benchmarks.feed import evaluation_groups
 from benchmarks.hardware import choose_devices
-from benchmarks.heatmaps import Heatmaps
-from benchmarks.inference import diagnose
-from benchmarks.networks import Networks
-from benchmarks.trained import TrainedRun, open_run, pretrained_folders
+from benchmarks.predicting.heatmaps import Heatmaps
+from benchmarks.predicting.trained import TrainedRun, open_run, pretrained_folders
+from benchmarks.training.feed import evaluation_groups
+from benchmarks.training.inference import diagnose
+from benchmarks.training.networks import Networks
 from reports.conformal import DEFAULT_COVERAGE, answers, calibrate, check_coverage, label_sets
 from reports.csv_files import write_csv
 from reports.decoding import best_pairs, coarse_probabilities, pair_probabilities

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.bags import Bags
-from benchmarks.networks import Networks
+from benchmarks.training.networks import Networks
 from splits.taxonomy import LEVELS, Level
 
 

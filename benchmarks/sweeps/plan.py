@@ -10,13 +10,13 @@ from typing import Any
 
 from benchmarks.console import warn
 from benchmarks.contract import Model
-from benchmarks.dataset_registry import registered_datasets
-from benchmarks.datasets import Dataset, open_dataset
-from benchmarks.pretrained import Part, find_part
+from benchmarks.data.dataset_registry import registered_datasets
+from benchmarks.data.datasets import Dataset, open_dataset
 from benchmarks.recipe import Settings
 from benchmarks.registry import Entry, ModelUnavailable, registry
-from benchmarks.settings import Overrides, Profile, applicable, check_overrides, resolve
-from benchmarks.source import source_digest
+from benchmarks.sweeps.pretrained import Part, find_part
+from benchmarks.sweeps.settings import Overrides, Profile, applicable, check_overrides, resolve
+from benchmarks.sweeps.source import source_digest
 from reports.record import DatasetInfo, ModelInfo, Pretrained, RunRecord
 from splits.cohort import SPLITS
 from splits.errors import InputError

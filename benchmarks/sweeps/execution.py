@@ -10,18 +10,18 @@ import torch
 from torch import Tensor
 
 from benchmarks.bags import Bags
-from benchmarks.checkpoint import Checkpoint, discard_checkpoint, save_tensors
 from benchmarks.console import messages, progress_bars
-from benchmarks.cost import Footprint, prediction_peak_bytes
 from benchmarks.features.store import BagStore
-from benchmarks.feed import Feed
 from benchmarks.hardware import describe
-from benchmarks.inference import Diagnoses, diagnose, label_embeddings
-from benchmarks.networks import Networks, networks_for, prefixed, trained_state
-from benchmarks.plan import Job
 from benchmarks.recipe import Progress
 from benchmarks.registry import DISTRIBUTION, registry
-from benchmarks.trainer import Trainer
+from benchmarks.sweeps.plan import Job
+from benchmarks.training.checkpoint import Checkpoint, discard_checkpoint, save_tensors
+from benchmarks.training.cost import Footprint, prediction_peak_bytes
+from benchmarks.training.feed import Feed
+from benchmarks.training.inference import Diagnoses, diagnose, label_embeddings
+from benchmarks.training.networks import Networks, networks_for, prefixed, trained_state
+from benchmarks.training.trainer import Trainer
 from reports.csv_files import write_csv
 from reports.record import HISTORY, OUTPUTS, PREDICTIONS, VALIDATION, WEIGHTS, Cost, RunRecord
 from splits.cohort import Split

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from filelock import FileLock
 
 from benchmarks.console import warn
-from benchmarks.ledger import stored_record
+from benchmarks.sweeps.ledger import stored_record
 from reports.csv_files import read_csv
 from reports.evaluator import evaluate
 from reports.record import HISTORY, PREDICTIONS, DatasetInfo, RunRecord

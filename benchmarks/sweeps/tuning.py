@@ -14,11 +14,12 @@ from optuna.trial import FrozenTrial, TrialState
 
 from benchmarks.console import messages, warn
 from benchmarks.contract import Model
-from benchmarks.datasets import Dataset
+from benchmarks.data.datasets import Dataset
 from benchmarks.defaults import CACHE_GB, OUT, TRIALS
-from benchmarks.execution import Workbench, train, workbenches
 from benchmarks.hardware import choose_devices, choose_precision
-from benchmarks.plan import (
+from benchmarks.registry import registry
+from benchmarks.sweeps.execution import Workbench, train, workbenches
+from benchmarks.sweeps.plan import (
     Job,
     Request,
     Tuned,
@@ -27,9 +28,8 @@ from benchmarks.plan import (
     select_datasets,
     select_models,
 )
-from benchmarks.registry import registry
-from benchmarks.settings import Overrides, Profile
-from benchmarks.tracking import Entry, Mirror, history_metrics, sqlite_uri
+from benchmarks.sweeps.settings import Overrides, Profile
+from benchmarks.sweeps.tracking import Entry, Mirror, history_metrics, sqlite_uri
 from splits.errors import InputError
 from splits.files import replacing
 

@@ -110,23 +110,23 @@ class Heatmaps:
         path, *others = self._slides[slide_id]
         if others:
             raise InputError(f"{path} and {others[0]} share a name, so either could be {bag}.")
-        slide, origin = _open_slide(path)
+        slide = _open_slide(path)
         if (pixels := _in_pixels(stored, slide.mpp or self._mpp)) is None:
             raise InputError(f"{path} records no resolution, which {bag} needs. Give --mpp.")
         if pixels.slide_size not in (None, slide.size) or (pixels.corners > slide.size).any():
             width, height = slide.size
             raise InputError(f"{bag} was not cut from {path}, a slide of {width} × {height} px.")
-        return _Placement(stored, pixels, slide, origin)
+        return _Placement(stored, pixels, slide, slide.origin)
 
     def _draw(self, slide_id: str, place: _Placement, ranks: np.ndarray) -> Image.Image:
         at = place.pixels or place.stored
         if place.slide:
             from benchmarks.extraction.slides import SlideError
-            from benchmarks.extraction.tissue import _overview
+            from benchmarks.extraction.tissue import read_overview
 
             step = math.ceil(max(place.slide.size) / LONGEST_SIDE)
             try:
-                thumbnail = _overview(place.slide, step, 1)
+                thumbnail = read_overview(place.slide, step, 1)
             except SlideError as error:
                 raise InputError(f"{self._slides[slide_id][0]} {error}.") from error
             return _paint(thumbnail, at.corners / step, at.side / step, ranks, OPACITY)
@@ -153,19 +153,13 @@ def _slides_by_id(path: Path) -> dict[str, list[Path]]:
     return grouped(find_slides(path), lambda slide: slide_name(slide_name(slide.name)))
 
 
-def _open_slide(path: Path) -> tuple["Slide", tuple[int, int]]:
-    """The slide, and the corner of its scanned area."""
-    import openslide
-
+def _open_slide(path: Path) -> "Slide":
     from benchmarks.extraction.slides import Slide, SlideError
 
     try:
-        slide = Slide(path)
+        return Slide(path)
     except SlideError as error:
         raise InputError(f"{path} {error}.") from error
-    with openslide.OpenSlide(path) as file:
-        x, y = (int(file.properties.get(f"openslide.bounds-{axis}", 0)) for axis in "xy")
-    return slide, (x, y)
 
 
 def _in_pixels(stored: Coordinates, mpp: float | None) -> Coordinates | None:

@@ -12,10 +12,10 @@ from typing import Literal
 import torch
 from filelock import FileLock, Timeout
 
-from benchmarks.checkpoint import checkpoint_path
 from benchmarks.console import messages
-from benchmarks.execution import Workbench, execute
-from benchmarks.plan import Job
+from benchmarks.sweeps.execution import Workbench, execute
+from benchmarks.sweeps.plan import Job
+from benchmarks.training.checkpoint import checkpoint_path
 from reports.record import HISTORY, OUTPUTS, PREDICTIONS, VALIDATION, RunRecord
 from reports.runs import read_record, run_folders
 from splits.errors import InputError

@@ -12,11 +12,11 @@ from torch import Tensor, nn
 
 from benchmarks.bags import Batch
 from benchmarks.contract import Losses, Network
-from benchmarks.feed import Feed
 from benchmarks.hardware import autocast, tensor_cores
-from benchmarks.networks import load_trained_state, prefixed, trained_state, under
-from benchmarks.randomness import draw_batches, reseed, seed_for
 from benchmarks.recipe import Progress, Stage
+from benchmarks.training.feed import Feed
+from benchmarks.training.networks import load_trained_state, prefixed, trained_state, under
+from benchmarks.training.randomness import draw_batches, reseed, seed_for
 from splits.errors import InputError
 
 PATIENCE = 20

@@ -13,10 +13,10 @@ from contextlib import suppress
 import torch
 
 from benchmarks import console
-from benchmarks.execution import Workbench
-from benchmarks.ledger import Outcome, attempt, fail
-from benchmarks.plan import Job
 from benchmarks.signals import Stopped, handling_signals
+from benchmarks.sweeps.execution import Workbench
+from benchmarks.sweeps.ledger import Outcome, attempt, fail
+from benchmarks.sweeps.plan import Job
 
 _bench: Workbench  # in a worker process
 

@@ -9,10 +9,16 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.dataset_registry import DEMO, FOLDER, registered_datasets, safe_name, table_name
+from benchmarks.data.dataset_registry import (
+    DEMO,
+    FOLDER,
+    registered_datasets,
+    safe_name,
+    table_name,
+)
+from benchmarks.data.inspection import Inspection, inspect_dataset
 from benchmarks.features.locate import slide_name
 from benchmarks.features.survey import BagInfo
-from benchmarks.inspection import Inspection, inspect_dataset
 from splits.assembly import assemble
 from splits.cohort import Cohort
 from splits.errors import InputError, counted, suggest
@@ -71,7 +77,7 @@ def resolve(reference: str | Path) -> tuple[str, DatasetSpec]:
     if str(reference) == DEMO:
         if DEMO in registered:
             raise InputError(f"The name '{DEMO}' is reserved. Rename {registered[DEMO]}.")
-        from benchmarks.demo import demo_table
+        from benchmarks.data.demo import demo_table
 
         return DEMO, DatasetSpec(table=demo_table())
     path = tidy(registered.get(str(reference), Path(reference).expanduser()))

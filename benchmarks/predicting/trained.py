@@ -12,10 +12,10 @@ from safetensors.torch import load_file
 
 from benchmarks.console import warn
 from benchmarks.contract import Model
-from benchmarks.networks import Networks, load_trained_state, networks_for, under
-from benchmarks.pretrained import find_part
 from benchmarks.registry import ModelUnavailable, registry
-from benchmarks.source import source_digest
+from benchmarks.sweeps.pretrained import find_part
+from benchmarks.sweeps.source import source_digest
+from benchmarks.training.networks import Networks, load_trained_state, networks_for, under
 from reports.record import RECORD, WEIGHTS, Pretrained, RunRecord
 from reports.runs import SplitResult, read_record, read_split, run_folders
 from splits.errors import InputError, listing

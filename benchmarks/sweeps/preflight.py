@@ -9,13 +9,13 @@ import torch
 from rich.filesize import decimal
 from rich.table import Table
 
-from benchmarks.checkpoint import checkpoint_path
 from benchmarks.console import results
-from benchmarks.cost import Footprint
-from benchmarks.ledger import is_finished
-from benchmarks.networks import networks_for
-from benchmarks.plan import Job
 from benchmarks.registry import registry
+from benchmarks.sweeps.ledger import is_finished
+from benchmarks.sweeps.plan import Job
+from benchmarks.training.checkpoint import checkpoint_path
+from benchmarks.training.cost import Footprint
+from benchmarks.training.networks import networks_for
 from splits.errors import InputError
 
 

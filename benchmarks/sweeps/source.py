@@ -12,15 +12,19 @@ from pathlib import Path
 from benchmarks.registry import Entry
 
 # These change numbers too, though no model imports them.
-HARNESS = ("benchmarks.trainer", "benchmarks.networks", "benchmarks.inference")
+HARNESS = (
+    "benchmarks.training.trainer",
+    "benchmarks.training.networks",
+    "benchmarks.training.inference",
+)
 # These only carry data, which has a digest of its own, or talk to the user.
 PLUMBING = (
     "splits.",
     "reports.",
     "benchmarks.features.",
-    "benchmarks.checkpoint.",
+    "benchmarks.training.checkpoint.",
     "benchmarks.console.",
-    "benchmarks.datasets.",
+    "benchmarks.data.",
     "benchmarks.hardware.",
     "benchmarks.registry.",
 )

@@ -1,0 +1,1 @@
+"""Datasets as users name, register and check them."""

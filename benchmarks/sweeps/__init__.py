@@ -1,0 +1,1 @@
+"""Planning runs, doing each once, tuning, and mirroring the results."""

@@ -1,0 +1,1 @@
+"""Training a model's networks, and asking them about slides."""

@@ -31,6 +31,10 @@ PREDICTION_COLUMNS = ("slide_id", "case_id", "coarse_true", "fine_true", "coarse
 CURVES = ("train_total", "val_accuracy")
 
 
+class NewerFormat(InputError):
+    """A record that a later release wrote, so its run is intact and must not be replaced."""
+
+
 def run_folders(out: Path) -> list[Path]:
     """Every run folder of a results folder, whatever its state."""
     return sorted(path for path in (out / "runs").glob("*/*/seed*-*") if path.is_dir())
@@ -46,7 +50,7 @@ def read_record(folder: Path) -> RunRecord:
         raise InputError(f"{path} is damaged: {error}.") from error
     version = stored.get("format_version") if isinstance(stored, dict) else None
     if isinstance(version, int) and version > FORMAT_VERSION:
-        raise InputError(
+        raise NewerFormat(
             f"{path} has format version {version}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade taxomil-benchmarks."
         )

@@ -18,7 +18,7 @@ from benchmarks.classifiers import Classifier
 from benchmarks.contract import Losses, Model, Task, optimizer_space
 from benchmarks.nn import ops
 from benchmarks.nn.contrastive import supervised_contrastive
-from benchmarks.nn.pooling import CHUNK_PATCHES, GatedScore
+from benchmarks.nn.pooling import CHUNK_PATCHES, GatedScore, mix
 from benchmarks.nn.precision import no_autocast, widen
 from benchmarks.recipe import Progress, Settings, cosine
 from splits.taxonomy import Level
@@ -93,7 +93,7 @@ class HMIL(Classifier[HMILSettings]):
             scores.append(torch.cat([coarse, fine], dim=1))
         weights = [bag.T.softmax(1) for bag in bags.split(widen(torch.cat(scores)))]
         slides = zip(weights, bags.split(torch.cat(rows)), strict=True)
-        pooled = widen(torch.stack([bag_weights @ bag for bag_weights, bag in slides]))
+        pooled = widen(torch.stack([mix(bag_weights, bag) for bag_weights, bag in slides]))
         coarse, fine = pooled.split(self.sizes, dim=1)
         with no_autocast(pooled):
             vectors = {"coarse": self.expand(coarse), "fine": self.reduce(self.expand(fine))}

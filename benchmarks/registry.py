@@ -1,4 +1,4 @@
-"""Models by name. Built-in ones and plugins share one entry-point group, and load only when used."""
+"""Models by name. Built-in ones and plugins share an entry-point group, and load only when used."""
 
 from dataclasses import dataclass
 from functools import cache

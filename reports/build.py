@@ -44,9 +44,10 @@ class Report:
     page: Path
 
 
-def build_report(out: Path, coverage: float = DEFAULT_COVERAGE) -> Report:
+def build_report(out: str | Path, coverage: float = DEFAULT_COVERAGE) -> Report:
     """Write OUT/results.csv and OUT/report from the run folders alone."""
     check_coverage(coverage)
+    out = Path(out)
     if not run_folders(out):
         raise InputError(
             f"{out} holds no runs. Name the folder that `run --out` wrote, or start with "

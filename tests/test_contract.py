@@ -6,7 +6,10 @@ from benchmarks.registry import registry
 from benchmarks.testing import check_learning, check_mechanics
 
 MODELS = list(registry().entries)
-NARROW_STAND_IN_NEEDS = {"taxomil": {"lr": 3e-3, "epochs": 12, "width": 64}}
+NARROW_STAND_IN_NEEDS = {
+    "taxomil": {"lr": 3e-3, "epochs": 12, "width": 64},
+    "camp": {"lr": 3e-3, "epochs": 20},
+}
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 

@@ -10,15 +10,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from benchmarks.nn.precision import no_autocast
+
 # MKL, which PyTorch uses for float32 products, leaves much of an AMD core's vector width idle.
 _ONEDNN_IS_FASTER = (
     torch.backends.mkldnn.is_available()
     and torch.backends.cpu.get_cpu_capability() == "AVX512"
     and "AMD" in str(torch.cpu.get_capabilities().get("cpu_name"))
 )
-# Below these sizes the Python call costs more than it saves.
+# Below these sizes the faster form costs more than it saves.
 _SMALLEST_PRODUCT = 2**24
 _SMALLEST_DROPOUT = 2**12
+_LARGEST_PADDED_PRODUCT = 2**32
 _DRAW_VALUES = 2**16
 
 
@@ -53,16 +56,31 @@ class _OneDnnLinear(torch.autograd.Function):
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`."""
-    if (
-        _ONEDNN_IS_FASTER
-        and x.is_cpu
-        and x.dtype == weight.dtype == torch.float32
-        and x.numel() * len(weight) >= _SMALLEST_PRODUCT
-        and not torch.is_autocast_enabled("cpu")
-    ):
-        rows = _OneDnnLinear.apply(x.reshape(-1, x.shape[-1]), weight, bias)
-        return rows.view(*x.shape[:-1], -1)
-    return F.linear(x, weight, bias)
+    half = torch.is_autocast_enabled("cpu")
+    if not (x.is_cpu and weight.dtype == torch.float32 and (half or _ONEDNN_IS_FASTER)):
+        return F.linear(x, weight, bias)
+    products = x.numel() * len(weight)
+    dtype = torch.get_autocast_dtype("cpu") if half else x.dtype
+    if products < _SMALLEST_PRODUCT:
+        if not half:
+            return F.linear(x, weight, bias)
+        with no_autocast(x):
+            return F.linear(x.float(), weight, None if bias is None else bias.float()).to(dtype)
+    rows = x.reshape(-1, x.shape[-1]).to(dtype)
+    multiply = F.linear if half else _OneDnnLinear.apply
+    if products < _LARGEST_PADDED_PRODUCT and (spare := _spare_rows(len(rows))):
+        padded = torch.cat([rows, rows.new_zeros(spare, rows.shape[1])])
+        return multiply(padded, weight, bias)[:-spare].view(*x.shape[:-1], -1)
+    return multiply(rows, weight, bias).view(*x.shape[:-1], -1)
+
+
+def _spare_rows(count: int) -> int:
+    """Rows of zeros that bring a count to one of eight sizes an octave.
+
+    oneDNN compiles a kernel for each new shape, which takes longer than multiplying a typical bag,
+    and a cohort has more bag sizes than its cache of kernels holds.
+    """
+    return -count % (1 << max(count.bit_length() - 4, 0))
 
 
 class _Masked(torch.autograd.Function):

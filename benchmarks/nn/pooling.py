@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from benchmarks.bags import Bags
-from benchmarks.nn.precision import widen
+from benchmarks.nn.precision import no_autocast, widen
 
 CHUNK_PATCHES = 4096
 RECOMPUTE_ABOVE_PATCHES = 2**17
@@ -51,7 +51,15 @@ def tanh_score(width: int, hidden: int) -> nn.Module:
 
 def weighted_sum(scores: Tensor, rows: Tensor) -> Tensor:
     """One bag's rows (N, width) under a softmax of scores (N, heads): (heads, width)."""
-    return scores.T.softmax(dim=1) @ rows
+    return mix(widen(scores).T.softmax(dim=1), rows)
+
+
+def mix(weights: Tensor, rows: Tensor) -> Tensor:
+    """weights @ rows. On a CPU, bf16 would compile a kernel for each bag size to save nothing."""
+    if not rows.is_cpu:
+        return weights @ rows
+    with no_autocast(rows):
+        return widen(weights) @ widen(rows)
 
 
 class AttentionPool(nn.Module):

@@ -18,5 +18,6 @@ def build(folder):
     tokenizer.save_pretrained(folder)
     torch.manual_seed(0)
     shape = {"n_embd": 64, "n_head": 4, "n_layer": 12, "n_positions": 256}
+    shape["initializer_range"] = 64**-0.5  # large enough for frozen layers to pass a signal on
     config = GPT2Config(vocab_size=len(tokenizer), bos_token_id=0, eos_token_id=0, **shape)
     GPT2Model(config).save_pretrained(folder)

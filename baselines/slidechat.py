@@ -1,6 +1,6 @@
 """SlideChat (Chen et al., CVPR 2025): a LongNet turns every patch into a token of a chat model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,7 +13,7 @@ from torch.optim import Optimizer
 from benchmarks.bags import Bags, Batch
 from benchmarks.contract import Losses, Model, Network, Task, Verdict, optimizer_space
 from benchmarks.nn.chat import ChatModel
-from benchmarks.nn.decoding import Targets, greedy, log_likelihoods, to_device
+from benchmarks.nn.decoding import Decoder, Targets, greedy, log_likelihoods, to_device
 from benchmarks.nn.dilated import HEADS, LongNet
 from benchmarks.nn.questions import QUESTIONS
 from benchmarks.nn.text import LANGUAGE_MODEL_FILES, LabelTokens, encode
@@ -148,12 +148,23 @@ class SlideChat(Network[SlideChatSettings]):
         terms: Losses = {level: targets.loss(logits) for level, (targets, logits) in taught.items()}
         return {"total": (terms["coarse"] + terms["fine"]) / 2, **terms}
 
+    def patch_caps(self) -> dict[str, int]:
+        return {"training": self.training_cap, "prediction": self.prediction_cap}
+
+    def _decoders(self, bags: Bags) -> Iterator[tuple[Level, Decoder]]:
+        """Both questions, asked of the slides in order."""
+        # Rounding in bfloat16 depends on the batch, so such a model reads one slide at a time.
+        alone = self.chat.head.weight.dtype == torch.bfloat16
+        for group in [Bags.pack([bag]) for bag in bags] if alone else [bags]:
+            stems = self.chat.read(self(group, self.prediction_cap))
+            for level, question in self.questions.items():
+                yield level, self.chat.ask(stems, question)
+
     def predict(self, bags: Bags) -> dict[Level, list[str]]:
-        stems = self.chat.read(self(bags, self.prediction_cap))
-        texts = {}
-        for level, labels in self.labels.items():
-            decoder = self.chat.ask(stems, self.questions[level])
-            texts[level] = list(map(labels.text, greedy(decoder, self.chat.end, labels.longest)))
+        texts: dict[Level, list[str]] = {level: [] for level in LEVELS}
+        for level, decoder in self._decoders(bags):
+            labels = self.labels[level]
+            texts[level] += map(labels.text, greedy(decoder, self.chat.end, labels.longest))
         return texts
 
     def validate(self, batch: Batch) -> dict[Level, Verdict]:
@@ -161,12 +172,10 @@ class SlideChat(Network[SlideChatSettings]):
         return {level: targets.verdict(logits) for level, (targets, logits) in taught.items()}
 
     def label_scores(self, bags: Bags) -> dict[Level, Tensor]:
-        stems = self.chat.read(self(bags, self.prediction_cap))
-        scores = {}
-        for level, labels in self.labels.items():
-            decoder = self.chat.ask(stems, self.questions[level])
-            scores[level] = log_likelihoods(decoder, labels.answers).log_softmax(1)
-        return scores
+        scores: dict[Level, list[Tensor]] = {level: [] for level in LEVELS}
+        for level, decoder in self._decoders(bags):
+            scores[level].append(log_likelihoods(decoder, self.labels[level].answers))
+        return {level: torch.cat(parts).log_softmax(1) for level, parts in scores.items()}
 
     def attention(self, bags: Bags) -> Tensor:
         """The language model's attention to the patches where the fine answer starts."""
@@ -209,4 +218,5 @@ MODEL = Model(
     search_space=search_space,
     pretrained={"language_model": LANGUAGE_MODEL_FILES},
     order=2,
+    note="LoRA",
 )

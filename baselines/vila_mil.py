@@ -30,7 +30,7 @@ TEMPLATE = "A whole-slide image of {organ}, showing {label}."
 
 
 class ViLaSettings(Settings):
-    min_epochs: NonNegativeInt = 80
+    min_epochs: NonNegativeInt = 82
     lr: PositiveFloat = 1e-4
     prototypes: PositiveInt = 16
     text_tower: str = "timm/resnet50_clip.openai"

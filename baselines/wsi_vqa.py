@@ -224,6 +224,9 @@ class WSIVQA(Network[WSIVQASettings]):
             for level, answers in self.vocabulary.answers.items()
         }
 
+    def patch_caps(self) -> dict[str, int]:
+        return dict.fromkeys(("training", "prediction"), self.settings.max_patches)
+
     def attention(self, bags: Bags) -> Tensor:
         """Cross-attention where the fine answer starts, averaged over layers and heads."""
         memories = self.encode(bags)

@@ -97,6 +97,10 @@ class Network(nn.Module, ABC, Generic[S]):
         right = [text.strip() == truth for text, truth in zip(texts, truths, strict=True)]
         return torch.tensor(right, device=batch.bags.features.device)
 
+    def patch_caps(self) -> dict[str, int]:
+        """The most patches of a slide that it reads, by use, so that every result can say so."""
+        return {}
+
     # The optional abilities. An empty answer means that the model has none.
 
     def label_scores(self, bags: Bags) -> dict[Level, Tensor]:

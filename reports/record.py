@@ -86,7 +86,7 @@ class RunRecord(BaseModel):
     dataset: DatasetInfo
     profile: str
     overrides: dict[str, Any]
-    """What `--set` changed."""
+    """What `--set` and the dataset's own settings changed."""
     tuning_trials: int | None = None
     """The budget of the search that chose the settings, if one did."""
     settings: dict[str, Any]
@@ -97,6 +97,8 @@ class RunRecord(BaseModel):
     hardware: dict[str, str] = {}
     best_epochs: dict[str, int] = {}
     """The epoch kept for each network, counted from 0."""
+    patch_caps: dict[str, int] = {}
+    """The most patches of a slide that the model reads, by use."""
     cost: Cost | None = None
 
     def write(self, folder: Path) -> None:

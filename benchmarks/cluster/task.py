@@ -13,14 +13,11 @@ from benchmarks.cluster.resources import Slurm
 from benchmarks.cluster.scheduler import SlurmError, ask, statuses
 from benchmarks.console import messages
 from benchmarks.hardware import capacity, choose_precision
-from benchmarks.registry import registry
 from benchmarks.signals import Stopped
 from benchmarks.sweeps.execution import workbenches
 from benchmarks.sweeps.ledger import Outcome, attempt, fail, is_finished
 from benchmarks.sweeps.plan import Job
 from benchmarks.sweeps.preflight import forecast
-from benchmarks.sweeps.pretrained import find_part
-from benchmarks.sweeps.source import source_digest
 from splits.errors import InputError
 
 ORDER = "order.pkl"
@@ -79,7 +76,6 @@ def run_task(array: Path) -> None:
 
 def _do(job: Job, order: Order) -> Outcome:
     try:
-        check_unchanged(job)
         device = node_device(order)
         (sized,) = forecast([job], capacity(device))
     except InputError as error:
@@ -88,20 +84,6 @@ def _do(job: Job, order: Order) -> Outcome:
         return fail(job, sized.job.obstacle)
     (bench,) = workbenches([device], 1, order.cache_gb, order.checkpoint_seconds)
     return attempt(job, bench, wait=True)
-
-
-def check_unchanged(job: Job) -> None:
-    """A run's identity was fixed at submission, perhaps days ago."""
-    entry = registry()[job.record.model.name]
-    model = entry.load()
-    advice = "changed after this run was submitted. Run the command again to use it as it is."
-    if source_digest(entry) != job.record.source_digest:
-        raise InputError(f"The code of {model.title} {advice}")
-    for key, part in job.parts.items():
-        if part.folder and part.folder.name != part.revision:  # a hub snapshot never changes
-            found = find_part(str(part.folder), model.pretrained[key], download=False)
-            if found.revision != part.revision:
-                raise InputError(f"{part.folder} {advice}")
 
 
 def node_device(order: Order) -> torch.device:

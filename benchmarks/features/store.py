@@ -28,14 +28,17 @@ class BagStore:
     Nothing is evicted: every epoch visits every bag once, so no bag is worth more than another.
     """
 
-    def __init__(self, bags: Sequence[BagInfo], budget_bytes: int, device: torch.device) -> None:
+    def __init__(
+        self, bags: Sequence[BagInfo], budget_bytes: int, device: torch.device, sharers: int = 1
+    ) -> None:
+        """`sharers` is how many stores, this one included, use the device at once."""
         self._bags = bags
         self._device = device
         self._kept: dict[int, Tensor] = {}
         self._lock = threading.Lock()
         total = sum(map(_cost, bags))
         cuda = device.type == "cuda"
-        self._on_card = cuda and total <= CARD_SHARE * torch.cuda.mem_get_info(device)[0]
+        self._on_card = cuda and total * sharers <= CARD_SHARE * torch.cuda.mem_get_info(device)[0]
         self._pins = cuda and not self._on_card
         self._room = total if self._on_card else budget_bytes
 

@@ -41,7 +41,10 @@ def load_pretrained(auto_class: Any, folder: Path, **options: Any) -> PreTrained
 
 @cache
 def load_tokenizer(folder: Path) -> Any:
-    return AutoTokenizer.from_pretrained(folder)
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    if not encode(tokenizer, "a"):  # without its files, transformers makes an empty one
+        raise InputError(f"{folder} holds no tokenizer. Add the model's tokenizer files.")
+    return tokenizer
 
 
 def encode(tokenizer: Any, text: str) -> Tokens:

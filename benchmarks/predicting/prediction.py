@@ -27,7 +27,7 @@ from reports.conformal import DEFAULT_COVERAGE, answers, calibrate, check_covera
 from reports.csv_files import write_csv
 from reports.decoding import best_pairs, coarse_probabilities, pair_probabilities
 from reports.study import grouped
-from splits.errors import InputError, counted
+from splits.errors import InputError, counted, listing
 from splits.taxonomy import LEVELS, Level, Taxonomy
 
 Paths = str | Path | Sequence[str | Path]
@@ -104,6 +104,13 @@ def _check_alike(runs: Sequence[TrainedRun]) -> None:
     for same in grouped(runs, lambda run: (run.record.fingerprint, run.record.seed)).values():
         if len(same) > 1:
             raise InputError(f"{same[0].folder} and {same[1].folder} are one run. Give it once.")
+    for same in grouped(
+        runs, lambda run: (run.record.dataset.name, run.record.model.name)
+    ).values():
+        if len(configs := grouped(same, lambda run: run.record.config)) > 1:
+            lines = [f"- {listing([str(run.folder) for run in kind])}" for kind in configs.values()]
+            problem = "These runs of one model differ in settings, code or data. Give one group:"
+            raise InputError("\n".join([problem, *lines]))
     data = {run.folder: run.record.dataset for run in runs}
     facets: dict[str, dict[Path, object]] = {
         # As text, since the order of labels counts, and equality of dicts ignores it.

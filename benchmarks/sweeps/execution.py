@@ -1,5 +1,6 @@
 """Doing one run: train, then read the test split once, and fill the run folder."""
 
+import math
 import platform
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -39,13 +40,16 @@ class Workbench:
     device: torch.device
     cache_bytes: int
     checkpoint_seconds: float
+    runs_per_device: int = 1
     _stores: dict[str, BagStore] = field(default_factory=dict)
 
     def feed(self, job: Job, split: Split) -> Feed:
         dataset = job.dataset
         if dataset.digest not in self._stores:
             self._stores.clear()  # the budget is for all features, not for each dataset
-            self._stores[dataset.digest] = BagStore(dataset.bags, self.cache_bytes, self.device)
+            self._stores[dataset.digest] = BagStore(
+                dataset.bags, self.cache_bytes, self.device, self.runs_per_device
+            )
         return Feed(dataset, self._stores[dataset.digest], split, job.record.fold)
 
     def trainers(self, job: Job) -> list[Trainer]:
@@ -65,8 +69,14 @@ def workbenches(
     """`jobs` for each device. They divide the cache budget."""
     if jobs < 1:
         raise InputError("--jobs must be at least 1.")
+    if not 0 <= cache_gb < math.inf:
+        raise InputError(f"--cache-gb {cache_gb}: give a number of gigabytes.")
     share = int(cache_gb * 1e9 / (jobs * len(devices)))
-    return [Workbench(device, share, checkpoint_seconds) for _ in range(jobs) for device in devices]
+    return [
+        Workbench(device, share, checkpoint_seconds, jobs)
+        for _ in range(jobs)
+        for device in devices
+    ]
 
 
 def train(trainer: Trainer, job: Job, bench: Workbench) -> Iterator[Progress]:
@@ -123,8 +133,10 @@ def execute(job: Job, bench: Workbench) -> RunRecord:
                 "status": "finished",
                 "packages": {"python": platform.python_version()}
                 | {name: version(name) for name in RECORDED_PACKAGES},
-                "hardware": describe(bench.device),
+                "hardware": describe(bench.device)
+                | {"runs_per_device": str(bench.runs_per_device)},
                 "best_epochs": {name: e for name, e in best_epochs.items() if e is not None},
+                "patch_caps": trainers[-1].network.patch_caps(),
                 "cost": cost,
             }
         )

@@ -5,7 +5,6 @@ import traceback
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
@@ -16,8 +15,8 @@ from benchmarks.console import messages
 from benchmarks.sweeps.execution import Workbench, execute
 from benchmarks.sweeps.plan import Job
 from benchmarks.training.checkpoint import checkpoint_path
-from reports.record import HISTORY, OUTPUTS, PREDICTIONS, VALIDATION, RunRecord
-from reports.runs import read_record, run_folders
+from reports.record import HISTORY, RECORD, RunRecord
+from reports.runs import NewerFormat, read_record, read_split, run_folders
 from splits.errors import InputError
 from splits.files import write_text
 from splits.split_files import write_record
@@ -31,24 +30,40 @@ class Outcome:
     error: str | None = None
 
 
+def cause_of(error: BaseException) -> str:
+    return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+
+
 def stored_record(folder: Path) -> RunRecord | None:
+    """None if it is missing or damaged. A newer release's run is an error, and is left alone."""
     try:
         return read_record(folder)
+    except NewerFormat:
+        raise
     except InputError:
         return None
 
 
 def is_finished(job: Job) -> bool:
+    """Whether the run has results that a report can read."""
     record = stored_record(job.folder)
-    results = (job.folder / name for name in (PREDICTIONS, VALIDATION, HISTORY, OUTPUTS))
-    return record is not None and record.status == "finished" and all(map(Path.exists, results))
+    if record is None or record.status != "finished" or not (job.folder / HISTORY).exists():
+        return False
+    try:
+        read_split(job.folder, record, "val")
+        read_split(job.folder, record, "test")
+    except InputError:
+        return False
+    return True
 
 
-def died_before_saving(job: Job) -> bool:
-    """Its last process was killed early, perhaps by this very run taking all the memory."""
+def died_without_progress(job: Job) -> bool:
+    """Its last process was killed before it could save, perhaps for this run's use of memory."""
     record = stored_record(job.folder)
-    running = record is not None and record.status == "running"
-    return running and not checkpoint_path(job.folder).exists()
+    if record is None or record.status != "running":
+        return False
+    state, started = checkpoint_path(job.folder), (job.folder / RECORD).stat().st_mtime_ns
+    return not state.exists() or state.stat().st_mtime_ns < started
 
 
 def _lock(job: Job, wait: bool) -> FileLock:
@@ -61,24 +76,38 @@ def _mark(job: Job, status: str, error: str | None = None) -> None:
 
 
 def announce(jobs: Sequence[Job], out: Path) -> None:
-    """Record the splits, show runs to come as holes, and make finished ones the latest again."""
-    latest: dict[Path, tuple[datetime, str]] = {}
-    for folder in run_folders(out):
-        if record := stored_record(folder):
-            mine = record.requested_at, record.config
-            latest[folder.parent] = max(mine, latest.get(folder.parent, mine))
+    """Record the splits, and make the report show these runs, as results or as holes."""
     for dataset in {job.dataset.digest: job.dataset for job in jobs}.values():
         cohort = dataset.cohort
         path = out / "data" / f"{cohort.name}-{dataset.digest[:12]}.split.csv"
         if not path.exists():
             write_record(path, cohort.slides["slide_id"].tolist(), cohort.folds)
+    stored = [record for folder in run_folders(out) if (record := stored_record(folder))]
+    stored.sort(key=lambda record: record.requested_at)
+    latest_data = {run.dataset.name: run.dataset.digest for run in stored}
+    latest_config = {(run.dataset.name, run.model.name): run.config for run in stored}
+    with_results = {_row(run) for run in stored if run.status == "finished"}
     for job in jobs:
+        run = job.record
+        if not job.identified and _row(run) in with_results:
+            continue  # it may be the very run that is there, so no hole may take its place
+        shown = (
+            latest_data.get(run.dataset.name) == run.dataset.digest
+            and latest_config.get((run.dataset.name, run.model.name)) == run.config
+        )
         with suppress(Timeout), _lock(job, wait=False):
-            if not is_finished(job):
-                _mark(job, "pending")
-            elif job.folder.parent in latest and latest[job.folder.parent][1] != job.record.config:
-                renewed = {"requested_at": job.record.requested_at}
-                read_record(job.folder).model_copy(update=renewed).write(job.folder)
+            if is_finished(job):
+                if not shown:
+                    renewed = {"requested_at": run.requested_at}
+                    read_record(job.folder).model_copy(update=renewed).write(job.folder)
+            elif job.obstacle:
+                _mark(job, "failed", job.obstacle)
+            else:  # a run that died goes on saying so, to stay behind the others
+                _mark(job, "running" if died_without_progress(job) else "pending")
+
+
+def _row(run: RunRecord) -> tuple[str, str, str]:
+    return run.dataset.name, run.dataset.digest, run.model.name
 
 
 def fail(job: Job, error: str) -> Outcome:
@@ -101,7 +130,8 @@ def attempt(job: Job, bench: Workbench, wait: bool = False) -> Outcome:
     finally:
         lock.release()
         gc.collect()  # networks hold cycles, and the next run needs their memory
-        torch.cuda.empty_cache()
+        with suppress(RuntimeError):  # a failed CUDA kernel fails every later call too
+            torch.cuda.empty_cache()
 
 
 def _attempt(job: Job, bench: Workbench) -> Outcome:
@@ -112,14 +142,14 @@ def _attempt(job: Job, bench: Workbench) -> Outcome:
                 leftover.unlink()
         (job.folder / TRACEBACK).unlink(missing_ok=True)
         _mark(job, "running")
+        job.check_unchanged()
         execute(job, bench)
     except KeyboardInterrupt:
         if not is_finished(job):
             _mark(job, "pending")
         raise
     except (Exception, SystemExit) as error:
-        known = isinstance(error, InputError)
-        cause = str(error) if known else f"{type(error).__name__}: {error}"
+        cause = cause_of(error)
         with suppress(OSError):  # the cause may be a full disk
             _mark(job, "failed", cause)
             write_text(job.folder / TRACEBACK, traceback.format_exc())

@@ -16,7 +16,7 @@ from benchmarks.recipe import Settings
 from benchmarks.registry import Entry, ModelUnavailable, registry
 from benchmarks.sweeps.pretrained import Part, find_part
 from benchmarks.sweeps.settings import Overrides, Profile, applicable, check_overrides, resolve
-from benchmarks.sweeps.source import source_digest
+from benchmarks.sweeps.source import require_loaded_source, source_digest
 from reports.record import DatasetInfo, ModelInfo, Pretrained, RunRecord
 from splits.cohort import SPLITS
 from splits.errors import InputError
@@ -51,6 +51,27 @@ class Job:
     @property
     def pretrained(self) -> dict[str, Path]:
         return {key: part.folder for key, part in self.parts.items() if part.folder}
+
+    @property
+    def identified(self) -> bool:
+        """False if its code or a pretrained part is missing, which leaves its config a guess."""
+        run = self.record
+        return bool(run.source_digest) and (
+            self.parts.keys() == registry()[run.model.name].load().pretrained.keys()
+        )
+
+    def check_unchanged(self) -> None:
+        """Its identity was fixed when it was planned, perhaps days ago and in another process."""
+        entry = registry()[self.record.model.name]
+        model = entry.load()
+        advice = "changed after this run was planned. Run the command again to use it as it is."
+        if source_digest(entry) != self.record.source_digest:
+            raise InputError(f"The code of {model.title} {advice}")
+        for key, part in self.parts.items():
+            if part.folder and part.folder.name != part.revision:  # a hub snapshot never changes
+                found = find_part(str(part.folder), model.pretrained[key], download=False)
+                if found.revision != part.revision:
+                    raise InputError(f"{part.folder} {advice}")
 
 
 @dataclass(frozen=True)
@@ -171,13 +192,15 @@ def model_jobs(
     if isinstance(model, ModelUnavailable):
         obstacle = str(model)
     else:
+        require_loaded_source(entry)
         source = source_digest(entry)
         # Each fold has its own tuned values: another fold's validation slides are its test slides.
         layers = [t.values for t in tuned] if tuned else [None for _ in folds]
         settings = [
             request.settings(name, model, dataset, x).model_dump(mode="json") for x in layers
         ]
-        overrides = {key: settings[0][key] for key in applicable(request.overrides, name, model)}
+        given = {**dataset.cohort.settings, **request.overrides}
+        overrides = {key: settings[0][key] for key in applicable(given, name, model)}
         try:
             for key, patterns in model.pretrained.items():
                 parts[key] = find_part(settings[0][key], patterns, download=request.download)

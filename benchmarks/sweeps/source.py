@@ -8,8 +8,10 @@ from collections.abc import Iterator
 from functools import cache
 from importlib.util import resolve_name
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.registry import Entry
+from splits.errors import InputError
 
 # These change numbers too, though no model imports them.
 HARNESS = (
@@ -25,31 +27,52 @@ PLUMBING = (
     "benchmarks.training.checkpoint.",
     "benchmarks.console.",
     "benchmarks.data.",
-    "benchmarks.hardware.",
     "benchmarks.registry.",
 )
 _LIBRARY_FOLDERS = {Path(sysconfig.get_path(kind)) for kind in ("stdlib", "platstdlib")}
 
 
+class _Module(NamedTuple):
+    digest: str
+    imports: list[str]
+
+
+class _WithoutDocstrings(ast.NodeTransformer):
+    def visit_Expr(self, node: ast.Expr) -> ast.Expr | None:
+        return None if isinstance(node.value, ast.Constant) else node
+
+
 def source_digest(entry: Entry) -> str:
     """Covers the entry's module, the training loop, and all that they import apart from libraries.
 
-    Comments and formatting do not count. Call it once the entry is loaded.
+    Comments, docstrings and formatting do not count. Call it once the entry is loaded.
     """
+    digests = {name: _first_read(name, path).digest for name, path in _modules(entry).items()}
+    return hashlib.sha256(repr((entry.point.attr, sorted(digests.items()))).encode()).hexdigest()
+
+
+def require_loaded_source(entry: Entry) -> None:
+    """In a notebook, nobody can tell whether a file that was edited has been loaded again."""
+    for name, path in _modules(entry).items():
+        if _parse(name, path, path.read_bytes()).digest != _first_read(name, path).digest:
+            raise InputError(f"{path} changed after it was imported. Restart Python to use it.")
+
+
+def _modules(entry: Entry) -> dict[str, Path]:
     own_packages = {"benchmarks", "baselines", "taxomil", entry.point.module.partition(".")[0]}
     if entry.point.dist:
         own_packages |= {file.parts[0].removesuffix(".py") for file in entry.point.dist.files or ()}
-    digests: dict[str, str] = {}
+    modules: dict[str, Path] = {}
     waiting = [entry.point.module, *HARNESS]
     while waiting:
         name = waiting.pop()
-        if name in digests or f"{name}.".startswith(PLUMBING):
+        if name in modules or f"{name}.".startswith(PLUMBING):
             continue
         path = _find(name)
         if path and (name.partition(".")[0] in own_packages or not _is_library(path)):
-            digests[name], imported = _read(name, path)
-            waiting += imported
-    return hashlib.sha256(repr((entry.point.attr, sorted(digests.items()))).encode()).hexdigest()
+            modules[name] = path
+            waiting += _first_read(name, path).imports
+    return modules
 
 
 def _find(name: str) -> Path | None:
@@ -70,10 +93,16 @@ def _is_library(path: Path) -> bool:
 
 
 @cache  # a process goes on running the code that it first read
-def _read(name: str, path: Path) -> tuple[str, list[str]]:
-    tree = ast.parse(path.read_bytes())
+def _first_read(name: str, path: Path) -> _Module:
+    return _parse(name, path, path.read_bytes())
+
+
+@cache
+def _parse(name: str, path: Path, text: bytes) -> _Module:
+    tree = _WithoutDocstrings().visit(ast.parse(text))
     package = name if path.name == "__init__.py" else name.rpartition(".")[0]
-    return hashlib.sha256(ast.unparse(tree).encode()).hexdigest(), list(_imports(tree, package))
+    digest = hashlib.sha256(ast.unparse(tree).encode()).hexdigest()
+    return _Module(digest, list(_imports(tree, package)))
 
 
 def _imports(tree: ast.AST, package: str) -> Iterator[str]:

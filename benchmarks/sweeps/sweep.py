@@ -16,7 +16,7 @@ from benchmarks.console import messages, warn
 from benchmarks.defaults import CACHE_GB, CHECKPOINT_SECONDS, OUT
 from benchmarks.hardware import capacity, choose_devices, choose_precision
 from benchmarks.sweeps.execution import workbenches
-from benchmarks.sweeps.ledger import Outcome, announce, died_before_saving, fail
+from benchmarks.sweeps.ledger import Outcome, announce, died_without_progress
 from benchmarks.sweeps.plan import Job, Request, plan, select_datasets, select_models
 from benchmarks.sweeps.preflight import disk_free, disk_needed, forecast, print_forecast
 from benchmarks.sweeps.settings import Overrides, Profile
@@ -83,7 +83,7 @@ def run(
     )
     planned = plan(request, seeds, partial(best_settings, request) if tuned else None)
     # On a cluster, each run is sized against its own node when it starts.
-    forecasts = forecast(planned, None if slurm else min(map(capacity, devices)))
+    forecasts = forecast(planned, None if slurm else min(map(capacity, devices)) // jobs)
     at_once = (slurm.parallelism or len(planned)) if slurm else len(benches)
     remaining = [each.job for each in forecasts if not each.finished]
     blocked = {job.folder: job.obstacle for job in remaining if job.obstacle}
@@ -96,12 +96,9 @@ def run(
     if (needed := disk_needed(forecasts, at_once)) > disk_free(out):
         warn(f"These runs may need {decimal(needed)}, and {decimal(disk_free(out))} is free.")
 
-    to_do = sorted((job for job in remaining if not job.obstacle), key=died_before_saving)
+    to_do = sorted((job for job in remaining if not job.obstacle), key=died_without_progress)
     messages.print(f"Runs: {len(to_do)} to do, {len(sweep.skipped)} finished before and skipped.")
-    announce(planned, out)
-    for job in remaining:
-        if job.obstacle:
-            fail(job, job.obstacle)
+    announce([each.job for each in forecasts], out)
     mirror = Mirror(out)
     started = time.monotonic()
     order = slurm and Order(slurm, cache_gb, checkpoint_seconds, precision == "auto")

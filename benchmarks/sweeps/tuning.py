@@ -19,6 +19,7 @@ from benchmarks.defaults import CACHE_GB, OUT, TRIALS
 from benchmarks.hardware import choose_devices, choose_precision
 from benchmarks.registry import registry
 from benchmarks.sweeps.execution import Workbench, train, workbenches
+from benchmarks.sweeps.ledger import cause_of
 from benchmarks.sweeps.plan import (
     Job,
     Request,
@@ -28,7 +29,7 @@ from benchmarks.sweeps.plan import (
     select_datasets,
     select_models,
 )
-from benchmarks.sweeps.settings import Overrides, Profile
+from benchmarks.sweeps.settings import Overrides, Profile, applicable
 from benchmarks.sweeps.tracking import Entry, Mirror, history_metrics, sqlite_uri
 from splits.errors import InputError
 from splits.files import replacing
@@ -151,14 +152,20 @@ def _search(request: Request, job: Job, trials: int, bench: Workbench, mirror: M
         while (done := len(_spent(study))) < trials:
             # Seeded by the count, so that a resumed search asks what an unbroken one would.
             study.sampler = optuna.samplers.TPESampler(n_startup_trials=STARTUP_TRIALS, seed=done)
-            verdict = _run_trial(study, request, job, bench, own_recipe=done == 0)
+            try:
+                verdict = _run_trial(study, request, job, bench, own_recipe=done == 0)
+            except Exception as error:  # no fault of the trial's values, so it is not spent
+                warn(f"{job.label}: the search stops here. {cause_of(error)}")
+                return result({}, None, cause_of(error))
             messages.print(f"{job.label}, trial {done + 1}/{trials}: {verdict}")
             mirror.add(_entry(job, path, _spent(study)[-1]))
         for trial in _spent(study):
             mirror.add(_entry(job, path, trial))
     if not study.get_trials(states=[TrialState.COMPLETE]):
         return result({}, None, _spent(study)[-1].user_attrs["error"])
-    return result(_best(study).params, _best(study).value)
+    best = _best(study)
+    fixed = applicable(request.overrides, run.model.name, registry()[run.model.name].load())
+    return result({k: v for k, v in best.params.items() if k not in fixed}, best.value)
 
 
 def _run_trial(
@@ -171,15 +178,16 @@ def _run_trial(
         model.search_space(trial)
     if unknown := trial.params.keys() - model.settings.model_fields.keys():
         raise InputError(f"The search space of {name} names no setting: {', '.join(unknown)}.")
+    settings = request.settings(name, model, job.dataset, trial.params).model_dump(mode="json")
+    job = replace(job, record=job.record.model_copy(update={"settings": settings}))
+    trial.set_user_attr("settings", settings)
     try:
-        settings = request.settings(name, model, job.dataset, trial.params).model_dump(mode="json")
-        job = replace(job, record=job.record.model_copy(update={"settings": settings}))
         accuracy = _validation_accuracy(trial, job, bench)
     except optuna.TrialPruned:
         study.tell(trial, state=TrialState.PRUNED)
         return "pruned"
-    except (FloatingPointError, InputError, MemoryError, RuntimeError, ValueError) as error:
-        trial.set_user_attr("error", f"{type(error).__name__}: {error}")
+    except FloatingPointError as error:
+        trial.set_user_attr("error", cause_of(error))
         study.tell(trial, state=TrialState.FAIL)
         return f"failed. {error}"
     study.tell(trial, accuracy)
@@ -219,7 +227,7 @@ def _entry(job: Job, study_path: Path, trial: FrozenTrial) -> Entry:
         name=f"{run.model.name} trial {trial.number}",
         dataset=run.dataset,
         at=trial.datetime_start or run.requested_at,
-        parameters=run.settings | trial.params | run.overrides | {"model": run.model.name},
+        parameters=trial.user_attrs["settings"] | {"model": run.model.name},
         metrics=lambda: [*history_metrics(trial.user_attrs.get("history", [])), *final],
         tags={"kind": "trial", "state": trial.state.name.lower(), "fold": str(run.fold)},
     )

@@ -75,9 +75,13 @@ def _in_workers(
                     if isinstance(future.exception(), BrokenProcessPool):
                         idle.append(_Worker(worker.bench, threads))
                         yield job, fail(job, "Its process was killed, as happens out of memory.")
-                    else:
-                        idle.append(worker)
-                        yield job, future.result()
+                        continue
+                    outcome = future.result()
+                    if outcome.state == "failed":  # a failed CUDA kernel spoils its process
+                        worker.pool.shutdown()
+                        worker = _Worker(worker.bench, threads)
+                    idle.append(worker)
+                    yield job, outcome
     finally:
         for _, worker in busy.values():
             worker.stop()

@@ -16,6 +16,7 @@ from benchmarks.signals import Stopped, handling_signals
 from benchmarks.training.networks import prefixed, under
 from benchmarks.training.trainer import Trainer
 from reports.record import FORMAT_VERSION
+from splits.errors import InputError
 from splits.files import replacing
 
 
@@ -50,6 +51,8 @@ class Checkpoint:
         try:
             with safe_open(self._path, "pt") as file:
                 positions = file.metadata()
+                if int(positions["format_version"]) > FORMAT_VERSION:
+                    raise InputError(f"{self._path} is from a later release. Upgrade to resume it.")
                 # Copied, as they would keep the file mapped and lack torch's own alignment.
                 tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         except SafetensorError as error:

@@ -34,6 +34,7 @@ def diagnose(networks: Networks, batches: Iterable[Bags], *, embed: bool = False
     slides = 0
     for bags in batches:
         slides += len(bags)
+        bags.features[0, 0].item()  # waits for a GPU's copy, which is no part of the model's time
         for network in networks.values():
             started = time.perf_counter()
             for level, texts in network.predict(bags).items():

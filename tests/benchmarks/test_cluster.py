@@ -89,10 +89,10 @@ def test_an_edited_pretrained_folder_is_noticed(tmp_path):
     weights.write_text("before")
     keys = select_models(["taxomil"])["taxomil"].pretrained
     (job,) = planned(tmp_path, model="taxomil", **dict.fromkeys(keys, str(weights.parent)))
-    task.check_unchanged(job)
+    job.check_unchanged()
     weights.write_text("after")
     with pytest.raises(InputError, match="part changed after"):
-        task.check_unchanged(job)
+        job.check_unchanged()
 
 
 def test_an_array_carries_its_settings_and_each_dataset_once(monkeypatch, tmp_path):

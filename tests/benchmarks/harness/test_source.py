@@ -1,9 +1,11 @@
+from contextlib import nullcontext
 from importlib.metadata import EntryPoint
 
 import pytest
 
 from benchmarks.registry import GROUP, Entry
 from benchmarks.sweeps import source
+from splits.errors import InputError
 
 FILES = {
     "lab/__init__.py": "",
@@ -22,6 +24,7 @@ FILES = {
         ("lab_helper.py", "DEPTH = 2\n", True),
         ("lab/unused.py", "DEPTH = 2\n", False),
         ("lab/model.py", "\n# a comment\n", False),
+        ("lab/model.py", '"""A docstring."""\n', False),
     ],
 )
 def test_digest_follows_the_code_that_a_model_imports(
@@ -34,6 +37,10 @@ def test_digest_follows_the_code_that_a_model_imports(
     for files in (FILES, FILES | {file: FILES[file] + addition}):
         for name, text in files.items():
             (tmp_path / name).write_text(text)
-        source._read.cache_clear()
+        source._first_read.cache_clear()
         digests.add(source.source_digest(entry))
     assert len(digests) == 1 + matters
+
+    (tmp_path / file).write_text(FILES[file])
+    with pytest.raises(InputError, match="Restart Python") if matters else nullcontext():
+        source.require_loaded_source(entry)

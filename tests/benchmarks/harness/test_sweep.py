@@ -146,11 +146,57 @@ def test_two_commands_on_one_folder_do_each_run_once(table, monkeypatch):
     assert [read_record(f).status for f in run_folders(Path("results"))] == ["finished"] * 2
 
 
-def test_a_run_that_killed_its_process_is_tried_last(table):
-    first, second = run_toy(table, seeds=[0, 1]).finished
-    read_record(first).model_copy(update={"status": "running"}).write(first)
-    (second / "predictions.csv").unlink()
-    assert run_toy(table, seeds=[0, 1]).finished == [second, first]
+def test_runs_that_kill_their_process_cannot_block_the_others(table, monkeypatch):
+    execute = ledger.execute
+
+    def deadly(job, bench):
+        if job.record.model.name == "toy":
+            raise GeneratorExit  # which no handler sees
+        execute(job, bench)
+
+    monkeypatch.setattr(ledger, "execute", deadly)
+    for _ in range(3):
+        with pytest.raises(GeneratorExit):
+            benchmarks.run(["toy", "staged"], [table], seeds=[0, 1])
+    states = [read_record(folder).status for folder in run_folders(Path("results"))]
+    assert states == ["finished", "finished", "running", "running"]
+
+
+def test_a_damaged_run_is_done_again_and_a_newer_one_is_left_alone(table):
+    (folder,) = run_toy(table).finished
+    predictions = (folder / "predictions.csv").read_text()
+    (folder / "predictions.csv").write_text(predictions[:200])
+    assert run_toy(table).finished == [folder]
+    assert (folder / "predictions.csv").read_text() == predictions
+
+    read_record(folder).model_copy(update={"format_version": 99}).write(folder)
+    with pytest.raises(InputError, match="format version 99"):
+        run_toy(table)
+
+
+def test_a_model_that_is_unavailable_today_keeps_its_results(table, monkeypatch):
+    (folder,) = run_toy(table).finished
+    monkeypatch.delattr("tests.benchmarks.harness.toy_models.TOY")
+    (cause,) = run_toy(table).failed.values()
+    assert "failed to import" in cause
+    assert run_folders(Path("results")) == [folder]
+
+
+def test_going_back_to_earlier_labels_shows_their_runs_again(table):
+    original = table.read_bytes()
+    (first,) = run_toy(table).finished
+    rotate_labels(table, "train")
+    (other,) = benchmarks.run(["staged"], [table], seeds=[0]).finished
+    table.write_bytes(original)
+    assert run_toy(table).skipped == [first]
+    assert read_record(first).requested_at > read_record(other).requested_at
+
+
+def test_a_datasets_own_settings_are_stated_as_overrides(table):
+    Path("mine.toml").write_text(
+        f'version = 1\ntable = "{table.name}"\n[settings]\n"toy.epochs" = 1\n'
+    )
+    assert read_record(run_toy("mine.toml").finished[0]).overrides == {"epochs": 1}
 
 
 @pytest.mark.parametrize(

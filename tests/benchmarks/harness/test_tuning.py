@@ -52,6 +52,12 @@ def test_a_search_whose_every_trial_fails_says_why(table):
     assert "is nan" in search.error
 
 
+def test_a_fault_of_the_machine_spends_no_trial(table):
+    (search,) = benchmarks.tune(["toy"], [table], trials=2, overrides={"fault": "memory"})
+    assert "MemoryError" in search.error
+    assert [state for _, state, _ in trials_in("results")] == ["RUNNING"]
+
+
 def test_variants_are_never_tuned(table):
     with pytest.raises(InputError, match="Tune toy instead"):
         benchmarks.tune(["toy-plain"], [table])

@@ -40,6 +40,16 @@ def test_linear_equals_torch(shape, layout):
     torch.testing.assert_close(ours, stock, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("smallest", [1, 10**9])
+def test_linear_under_autocast_is_within_bf16_rounding(smallest, monkeypatch):
+    monkeypatch.setattr(ops, "_SMALLEST_PRODUCT", smallest)
+    inputs = [torch.randn(shape, requires_grad=True) for shape in ((3, 17, 13), (9, 13), 9)]
+    with torch.autocast("cpu", torch.bfloat16):
+        outputs = ops.linear(*inputs), F.linear(*inputs)
+    ours, stock = (values_and_gradients(y, inputs) for y in outputs)
+    torch.testing.assert_close(ours, stock, rtol=0.03, atol=0.1)
+
+
 @pytest.mark.parametrize("p", [0.1, 0.25, 0.5])
 def test_dropout_drops_independently_at_its_rate(p):
     x = torch.ones(1001, 401, requires_grad=True)

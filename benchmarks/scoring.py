@@ -1,6 +1,5 @@
 """Scoring anyone's predictions with the suite's evaluator."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,12 +7,13 @@ import pandas as pd
 
 from benchmarks.console import warn
 from benchmarks.data.datasets import open_cohort
-from reports.csv_files import read_csv, unguard
+from reports.csv_files import read_csv
 from reports.evaluator import Scores, evaluate
-from reports.notes import caveat, counted
+from reports.notes import caveat
 from reports.runs import PREDICTION_COLUMNS
 from splits.cohort import Cohort
-from splits.errors import InputError
+from splits.errors import InputError, counted, listing
+from splits.formulas import unguard
 from splits.tables import read_table
 from splits.taxonomy import LEVELS, Taxonomy
 
@@ -63,10 +63,6 @@ def _chosen_fold(cohort: Cohort, fold: int | None) -> int:
     return fold
 
 
-def _some(items: Sequence[str]) -> str:
-    return ", ".join(items[:EXAMPLES]) + (", ..." if len(items) > EXAMPLES else "")
-
-
 def _check_slides(file: str | Path, ids: pd.Series, cohort: Cohort, test: list[str]) -> None:
     def rows(chosen: pd.Series) -> list[str]:
         return [f"{slide!r} (row {row})" for row, slide in ids[chosen].items()]
@@ -79,7 +75,9 @@ def _check_slides(file: str | Path, ids: pd.Series, cohort: Cohort, test: list[s
         "outside the test split": rows(known & ~ids.isin(test)),
     }
     if lines := [
-        f"  {len(found)} {fault}: {_some(found)}" for fault, found in faults.items() if found
+        f"  {len(found)} {fault}: {listing(found, EXAMPLES)}"
+        for fault, found in faults.items()
+        if found
     ]:
         raise InputError(
             f"{file} needs exactly one row for each of the {len(test)} test slides of "
@@ -95,6 +93,6 @@ def _warn_of_non_labels(predictions: pd.DataFrame, taxonomy: Taxonomy) -> None:
         if len(counts):
             warn(
                 f"No {level} label, so wrong, in {counted(int(counts.sum()), 'row')}: "
-                f"{_some([repr(str(text)[:40]) for text in counts.index])}. Text must match a "
-                f"label exactly: {', '.join(map(repr, labels))}."
+                f"{listing([repr(str(text)[:40]) for text in counts.index], EXAMPLES)}. "
+                f"Text must match a label exactly: {', '.join(map(repr, labels))}."
             )

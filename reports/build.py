@@ -19,14 +19,14 @@ from reports.figures import cost_figure, interval_figure
 from reports.latex import document, to_latex
 from reports.layout import unreadable_notes
 from reports.markdown import to_markdown
-from reports.notes import counted, dataset_notes
+from reports.notes import dataset_notes
 from reports.page import to_html
 from reports.paper_tables import averaging, paper_tables
 from reports.runs import run_folders
 from reports.study import Study, read_study
 from reports.table import Table
 from reports.terminal import plain, print_table
-from splits.errors import InputError
+from splits.errors import InputError, counted
 from splits.files import replacing, write_text
 
 RESULT_COLUMNS = ["dataset", "model", "config", "seed", "fold", "decoding", "level", "metric"]

@@ -46,9 +46,10 @@ def escape(text: str) -> str:
 def _character(character: str) -> str:
     if character in _REPLACEMENTS:
         return _REPLACEMENTS[character]
-    letter, *marks = unicodedata.normalize("NFD", character)
-    if letter.isascii() and len(marks) == 1 and marks[0] in _ACCENTS:
-        return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
+    decomposed = unicodedata.normalize("NFD", character)
+    letter, marks = decomposed[0], decomposed[1:]
+    if letter.isascii() and marks in _ACCENTS:
+        return f"\\{_ACCENTS[marks]}{{{letter}}}"
     # pdfLaTeX stops at a character that it has no font for. XeLaTeX and LuaLaTeX take any.
     return rf"\ifdefined\Umathchar {character}\else(U+{ord(character):04X})\fi{{}}"
 

@@ -5,17 +5,15 @@ from collections.abc import Callable, Sequence
 
 from reports.record import ModelInfo, RunRecord
 from reports.study import Attempt, Dataset, Entry, Hole, grouped
-from splits.cohort import Audit
+from splits.cohort import TESTS_OVERLAP, Audit
+from splits.errors import counted
 
 RESEARCH_ONLY = "These models and their outputs are for research, not for patient care."
 INCOMPLETE = "†"
 MIXED = "MIXED"
+SHARING = "runs_per_device"
 LISTED_RUNS = 5
 CAUSE_LENGTH = 240
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def model_label(model: ModelInfo) -> str:
@@ -30,8 +28,14 @@ def caveat(audit: Audit, synthetic: bool) -> str:
             f"Leakage: {counted(audit.leaking_patients, 'patient')} in several splits, "
             f"affecting {counted(audit.leaking_test_slides, 'test slide')}."
         )
+    elif audit.leakage_assumed:
+        parts.append(
+            "No patient ids, and most slides share a patient: assume that the split leaks."
+        )
     elif not audit.patients_known:
         parts.append("No patient ids, so leakage could not be checked.")
+    if audit.tests_overlap:
+        parts.append(TESTS_OVERLAP)
     return " ".join(parts)
 
 
@@ -94,8 +98,19 @@ def _tuning(record: RunRecord) -> str:
     return counted(record.tuning_trials, "trial") if record.tuning_trials else "none"
 
 
+def shared_a_device(record: RunRecord) -> bool:
+    return record.hardware.get(SHARING, "1") != "1"
+
+
+def _machine(record: RunRecord) -> str:
+    facts = [f"{key} {value}" for key, value in record.hardware.items() if key != SHARING]
+    if shared_a_device(record):
+        facts.append(f"{record.hardware[SHARING]} runs per device")
+    return ", ".join(facts)
+
+
 def describe_hardware(entry: Entry) -> str:
-    machines = {", ".join(f"{k} {v}" for k, v in r.record.hardware.items()) for r in entry.runs}
+    machines = {_machine(run.record) for run in entry.runs}
     return " and ".join(sorted(machines)) or "not recorded"
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from reports.evaluator import PAPER_METRICS, SCORE_LEVELS, ScoreLevel
 from reports.layout import Column, main_rows, mean_column, model_sheets
+from reports.notes import shared_a_device
 from reports.record import Ablation
 from reports.study import Study, grouped
 from reports.table import Table
@@ -70,10 +71,24 @@ def paper_tables(study: Study) -> Iterator[Table]:
     yield Table(
         "table9",
         "Table 9. Cost",
-        "Trainable parameters, time to predict both levels (loading aside), peak memory on the "
-        "largest test slide, and training time. Means over runs.",
+        _cost_method(study),
         model_sheets(study, rows, {"": list(map(_cost_column, COSTS))}, hardware=True),
     )
+
+
+def _cost_method(study: Study) -> str:
+    method = (
+        "Trainable parameters, time to predict both levels (loading aside), peak memory on the "
+        "largest test slide, and training time. Time per slide is amortised over batches of up to "
+        "64 slides, in float32. Means over runs."
+    )
+    entries = [entry for dataset in study.datasets for entry in dataset.finished]
+    if any(shared_a_device(run.record) for entry in entries for run in entry.runs):
+        method += (
+            " Runs shared a device (see Hardware), which lengthens their times and makes them "
+            "unfit for comparison."
+        )
+    return method
 
 
 def _cost_column(name: str) -> Column:

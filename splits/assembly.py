@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from splits import leakage
-from splits.cohort import SPLITS, Audit, Cohort
+from splits.cohort import SPLITS, TESTS_OVERLAP, Audit, Cohort
 from splits.errors import InputError, counted, listing
 from splits.folds import Drawn, choose_folds
 from splits.presets import PRESETS
-from splits.slides import PATIENT_COLUMNS, Findings, SlideTable, read_slides
+from splits.slides import PATIENT_COLUMNS, SLIDE_COLUMNS, Findings, SlideTable, read_slides
 from splits.spec import DatasetSpec
 from splits.split_files import split_files
 from splits.tables import read_table
@@ -29,11 +29,11 @@ class Assembly:
 
 
 def assemble(name: str, spec: DatasetSpec, slide_name: Callable[[str], str]) -> Assembly:
-    """Raises only when the slide table cannot be read at all."""
+    """Raises only when the slides or their patients cannot be read at all."""
     found = Findings()
     table = read_slides(spec, slide_name, found)
     if not table.patients_known and not spec.patients:
-        table = _with_patients_of_split_file(spec, table, found)
+        table, found = _with_patients_of_split_files(spec, table, found)
     faults_before = len(found.faults)
     try:
         folds, drawn = choose_folds(spec, table, found)
@@ -53,10 +53,13 @@ def assemble(name: str, spec: DatasetSpec, slide_name: Callable[[str], str]) -> 
     slides, kept_folds = table.slides[keep], tuple(fold[keep] for fold in folds)
     _note_dropped(spec, table, found)
 
+    names = [table.index.name(slide) for slide in table.slides["slide_id"].tolist()]
+    blind_bracs = not table.patients_known and leakage.is_bracs(names, spec.preset)
+    leaks = leakage.Leaks()
     if table.patients_known:
         leaks = _audit_patients(spec, slides, kept_folds, found)
-    else:
-        leaks = _audit_without_patients(spec, table, folds, found)
+    elif blind_bracs:
+        leaks = _audit_bracs_without_patients(spec, names, folds, found)
     if table.taxonomy is None:
         faults = found.faults or [f"{spec.table} has no labelled slides."]
         return Assembly(slides, kept_folds, None, faults, drawn)
@@ -64,13 +67,17 @@ def assemble(name: str, spec: DatasetSpec, slide_name: Callable[[str], str]) -> 
         found.faults.append(f"There is only one class, '{table.taxonomy.fine[0]}'.")
     if split_is_sound:
         _audit_coverage(table.taxonomy.fine, slides, kept_folds, found)
-    preset = PRESETS.get(spec.preset or "")
-    if spec.wording.descriptions and preset and spec.wording == preset.wording:
+    if _has_preset_descriptions(spec):
         found.notes.append("The class descriptions that ViLa-MIL reads are model-written.")
+    tests_overlap = bool(np.any(sum(fold == "test" for fold in kept_folds) > 1))
+    if tests_overlap:
+        found.notes.append(TESTS_OVERLAP)
     audit = Audit(
         patients_known=table.patients_known,
         leaking_patients=leaks.patients,
         leaking_test_slides=leaks.test_slides,
+        leakage_assumed=blind_bracs and not leaks.patients,
+        tests_overlap=tests_overlap,
         dropped_slides=tuple(sorted(table.dropped)),
         notes=tuple(found.notes),
     )
@@ -79,21 +86,30 @@ def assemble(name: str, spec: DatasetSpec, slide_name: Callable[[str], str]) -> 
     return Assembly(slides, kept_folds, cohort, found.faults, drawn)
 
 
-def _with_patients_of_split_file(
+def _with_patients_of_split_files(
     spec: DatasetSpec, table: SlideTable, found: Findings
-) -> SlideTable:
+) -> tuple[SlideTable, Findings]:
     """Patho-Bench's files name the patients, which the slide table may not."""
     try:
-        first = split_files(spec.split.files)[:1]
-        if not first or read_table(first[0], [PATIENT_COLUMNS]).empty:
-            return table
-        with_patients = spec.model_copy(update={"patients": first[0]})
-        joined = read_slides(with_patients, table.index.name, Findings())
-    except InputError:
-        return table
-    if joined.patients_known:
-        found.notes.append(f"Patient ids are from {first[0].name}.")
-    return joined
+        files = split_files(spec.split.files)
+        if not files or read_table(files[0], [SLIDE_COLUMNS, PATIENT_COLUMNS]).empty:
+            return table, found
+    except InputError:  # No such columns. Any other fault is met again when the split is read.
+        return table, found
+    afresh = Findings()
+    joined = read_slides(spec, table.index.name, afresh, files)
+    if not joined.patients_known:
+        return table, found
+    afresh.notes.append(f"Patient ids are from {listing([file.name for file in files], 3)}.")
+    return joined, afresh
+
+
+def _has_preset_descriptions(spec: DatasetSpec) -> bool:
+    written = PRESETS[spec.preset].wording.descriptions if spec.preset else {}
+    return any(
+        sentences.items() & written.get(level, {}).items()
+        for level, sentences in spec.wording.descriptions.items()
+    )
 
 
 def _note_dropped(spec: DatasetSpec, table: SlideTable, found: Findings) -> None:
@@ -122,16 +138,13 @@ def _audit_patients(
     return leaks
 
 
-def _audit_without_patients(
-    spec: DatasetSpec, table: SlideTable, folds: list[np.ndarray], found: Findings
+def _audit_bracs_without_patients(
+    spec: DatasetSpec, names: list[str], folds: list[np.ndarray], found: Findings
 ) -> leakage.Leaks:
     """BRACS has about three slides a patient, so a split made without them cannot be trusted."""
-    names = [table.index.name(slide) for slide in table.slides["slide_id"].tolist()]
-    if spec.preset != "bracs" and not leakage.is_bracs(names):
-        return leakage.Leaks()
     leaks = leakage.Leaks()
-    problem = "These BRACS slides have no patient ids, and most BRACS slides share a patient: "
-    problem += "assume that the split leaks."
+    problem = "These BRACS slides have no patient ids, or nearly one each, but most BRACS slides "
+    problem += "share a patient: assume that the split leaks."
     if leakage.split_fingerprint(names, folds) == leakage.PAPER_BRACS_FINGERPRINT:
         leaks = leakage.PAPER_BRACS_LEAKS
         problem = f"This is the paper's BRACS split, which leaks: {leakage.describe(leaks)}."

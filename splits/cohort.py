@@ -11,6 +11,7 @@ from splits.taxonomy import Level, Taxonomy
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
+TESTS_OVERLAP = "The folds' test sets overlap, so their scores are not independent."
 
 
 class Audit(BaseModel):
@@ -24,6 +25,10 @@ class Audit(BaseModel):
     """Patients with slides in several splits of a fold. Above 0 only when the dataset opts in."""
     leaking_test_slides: int = 0
     """Test slides whose patient is also in training or validation."""
+    leakage_assumed: bool = False
+    """Leaks cannot be counted, in a cohort whose slides are known to share patients."""
+    tests_overlap: bool = False
+    """Whether some slide is tested in several folds."""
     dropped_slides: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     """Sentences on where the split came from and on anything moved or left out."""

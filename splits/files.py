@@ -1,4 +1,4 @@
-"""Writing files so that a reader never meets half of one."""
+"""Users' paths, and writing files so that a reader never meets half of one."""
 
 import os
 import uuid
@@ -7,6 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 PARTIAL_SUFFIX = ".partial"
+
+
+def expand_home(path: str | Path) -> Path:
+    """An unknown `~user` stays as written, where `Path.expanduser` would raise."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 @contextmanager

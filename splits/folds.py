@@ -8,10 +8,16 @@ from splits import leakage
 from splits.drawing import carve_validation, draw_folds, linked_sites
 from splits.errors import InputError, counted, listing
 from splits.presets import PRESETS
-from splits.slides import Findings, SlideTable, column_of
+from splits.slides import Findings, SlideTable
 from splits.spec import DEFAULT_SHARES, DatasetSpec
-from splits.split_files import folds_in_table, read_record, read_split_file, split_files
-from splits.tables import rows_of
+from splits.split_files import (
+    folds_in_table,
+    read_record,
+    read_split_file,
+    split_files,
+    split_like_columns,
+)
+from splits.tables import column_of, rows_of
 
 LEAKING_BRACS_PATIENT = "67"
 
@@ -44,7 +50,9 @@ def choose_folds(
 
     shares = options.shares or (PRESETS[spec.preset].shares if spec.preset else DEFAULT_SHARES)
     groups, labels = table.slides["case_id"].to_numpy(), table.slides["fine"].to_numpy()
-    unit = "patient" if table.patients_known else "slide"
+    unit = "slide"
+    if table.patients_known:
+        unit, groups = "patient", leakage.merge_spellings(groups)
     if options.site:
         sites = column_of(table.source, options.site)
         if (blank := sites == "").any():
@@ -77,16 +85,17 @@ def _given_folds(spec: DatasetSpec, table: SlideTable, found: Findings) -> list[
     if files:
         folds = [fold for file in files for fold in read_split_file(file, table, found)]
     else:
-        # A dropped slide's split may be blank or wrong.
-        wanted = ~table.slides["slide_id"].isin(table.dropped)
-        folds_in_table(table.source[wanted], spec.table, spec.columns.split, found)
-        folds = folds_in_table(table.source, spec.table, spec.columns.split, Findings())
+        dropped = table.slides.index[table.slides["slide_id"].isin(table.dropped)].tolist()
+        folds = folds_in_table(table.source, spec.table, spec.columns.split, found, dropped)
     if not folds:
+        if columns := split_like_columns(table.source):
+            raise InputError(
+                f"{spec.table} seems to give a split under {listing([*map(repr, columns)])}. Use "
+                f"it with `add --split-column {columns[0]}`, or draw another with `add --resplit`."
+            )
         return []
     sources = listing([file.name for file in files or [spec.table]], 3)
     found.notes.append(f"The split is from {sources}.")
-    if ((np.array(folds) == "test").sum(axis=0) > 1).any():
-        found.notes.append("The folds' test sets overlap, so their scores are not independent.")
     if spec.preset == "bracs" and len(folds) == 1 and not spec.allow_leakage:
         _mend_official_bracs(table.slides["case_id"].to_numpy(), folds[0], found)
     return folds

@@ -9,13 +9,11 @@ from pathlib import Path
 import pandas as pd
 
 from splits.errors import InputError, suggest
-from splits.tables import find_column, read_table, rows_of
+from splits.tables import PLACEHOLDERS, find_column, read_table, rows_of
 from splits.taxonomy import LEVELS, Level, Taxonomy
 
 COARSE_COLUMNS = ("coarse_label", "coarse")
 FINE_COLUMNS = ("fine_label", "fine", "label")
-# What R, pandas, Excel and people write for a missing value. Never a class unless declared one.
-PLACEHOLDERS = {"", "na", "n/a", "#n/a", "nan", "<na>", "null", "-", "?"}
 
 
 def label_key(text: str) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,10 +10,12 @@ import pandas as pd
 import yaml
 
 from splits.errors import InputError, counted, listing
+from splits.files import expand_home
 from splits.labels import COARSE_COLUMNS, FINE_COLUMNS, label_key, match_labels
+from splits.patients import are_known, doubts, without_placeholders
 from splits.presets import PRESETS
 from splits.spec import DatasetSpec
-from splits.tables import Column, find_column, read_table, rows_of
+from splits.tables import column_of, find_column, read_table, rows_of
 from splits.taxonomy import Taxonomy
 
 SLIDE_COLUMNS = (
@@ -71,8 +73,16 @@ def fold_columns(table: pd.DataFrame) -> list[str]:
     return sorted(names, key=lambda name: int(name.removeprefix("fold").lstrip("_")))
 
 
-def read_slides(spec: DatasetSpec, slide_name: Callable[[str], str], found: Findings) -> SlideTable:
-    """`slide_name` strips a file suffix from an id, so that s1.svs and s1.h5 are one slide."""
+def read_slides(
+    spec: DatasetSpec,
+    slide_name: Callable[[str], str],
+    found: Findings,
+    split_files: Sequence[Path] = (),
+) -> SlideTable:
+    """`slide_name` strips a file suffix from an id, so that s1.svs and s1.h5 are one slide.
+
+    `split_files` give the patients in place of the table.
+    """
     names = spec.columns
     named = [names.split, names.path, spec.split.site]
     named += [None if spec.patients else names.patient]
@@ -88,17 +98,17 @@ def read_slides(spec: DatasetSpec, slide_name: Callable[[str], str], found: Find
         found.faults.append(f"Slides to drop are not in {spec.table}: {listing(unknown)}.")
     dropped = {slide for text in spec.dropped if (slide := index.find(text))}
 
-    patients = _patients(spec, table, ids, index)
-    known = any(
-        patient and slide_name(patient) != slide_name(slide)
-        for patient, slide in zip(patients.tolist(), ids.tolist(), strict=True)
-    )
+    patient_files = [spec.patients] if spec.patients else split_files
+    patients = _patients(spec, patient_files, table, ids, index)
+    bare = [slide_name(patient) for patient in patients.tolist()], ids.map(slide_name).tolist()
+    known = are_known(spec, *bare)
+    found.notes += doubts(*bare) if known else []
     wanted = ~ids.isin(dropped)
     if known and (nameless := wanted & (patients == "")).any():
-        lack = f"no patient in {spec.patients}" if spec.patients else "no patient id"
+        lack = f"no patient in {listing(patient_files, 3)}" if patient_files else "no patient id"
         found.faults.append(
             f"{rows_of(spec.table, sorted(ids.index[nameless]))}: {lack}. "
-            "Fill it in, or drop the slide."
+            "Fill it in (NA and the like do not count), or drop the slide."
         )
     patients = patients.where(patients != "", ids)
 
@@ -119,20 +129,12 @@ def read_slides(spec: DatasetSpec, slide_name: Callable[[str], str], found: Find
     paths = column_of(table, names.path or PATH_COLUMNS).tolist()
     slides = pd.DataFrame({"slide_id": ids, "case_id": patients})
     slides["feature_path"] = [
-        str(folder / Path(path.replace("\\", "/")).expanduser())
-        if path and not spec.features
-        else ""
+        str(folder / expand_home(path.replace("\\", "/"))) if path and not spec.features else ""
         for path in paths
     ]
     slides = slides.join(labels.set_axis(written.index), how="inner")
     slides = slides[["slide_id", "case_id", "coarse", "fine", "feature_path"]]
     return SlideTable(slides, table.loc[slides.index], index, taxonomy, known, frozenset(dropped))
-
-
-def column_of(table: pd.DataFrame, column: Column) -> pd.Series:
-    """A column by any of its names; all blank if the table lacks it."""
-    name = find_column(table.columns, column)
-    return table[name] if name else pd.Series("", index=table.index, dtype=str)
 
 
 def _unique_ids(
@@ -148,18 +150,26 @@ def _unique_ids(
 
 
 def _patients(
-    spec: DatasetSpec, table: pd.DataFrame, ids: pd.Series, index: SlideIndex
+    spec: DatasetSpec, files: Sequence[Path], table: pd.DataFrame, ids: pd.Series, index: SlideIndex
 ) -> pd.Series:
     column = spec.columns.patient or PATIENT_COLUMNS
-    if spec.patients is None:
-        return column_of(table, column)
+    if not files:
+        return without_placeholders(column_of(table, column))
+    are_splits = spec.patients is None
     slide_column = (spec.columns.slide or SLIDE_COLUMNS[0], *SLIDE_COLUMNS)
-    other = read_table(spec.patients, [slide_column, column])
+    column = PATIENT_COLUMNS if are_splits else column
     patient_of: dict[str, str] = {}
-    pairs = zip(column_of(other, slide_column), column_of(other, column), strict=True)
-    for row, (text, patient) in zip(other.index, pairs, strict=True):
-        if (slide := index.find(text)) and patient_of.setdefault(slide, patient) != patient:
-            raise InputError(f"{rows_of(spec.patients, [row])}: '{text}' has a second patient.")
+    for file in files:
+        other = read_table(file, [slide_column, column])
+        texts, patients = column_of(other, slide_column), column_of(other, column)
+        for row, text, patient in zip(
+            other.index, texts, without_placeholders(patients), strict=True
+        ):
+            slide = index.find(text, numeric=are_splits)
+            if slide and patient_of.setdefault(slide, patient) != patient:
+                raise InputError(f"{rows_of(file, [row])}: '{text}' has a second patient.")
+    if are_splits:  # A slide that they do not list is in no split, and needs no patient.
+        return ids.map(lambda slide: patient_of.get(slide, slide))
     if not any(patient_of.values()):
         raise InputError(f"{spec.patients} gives no patient for any slide of {spec.table}.")
     return ids.map(lambda slide: patient_of.get(slide, ""))

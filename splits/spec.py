@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from splits.cohort import Wording
 from splits.errors import InputError, suggest
+from splits.files import expand_home
 from splits.presets import PRESETS
 from splits.taxonomy import Taxonomy
 
@@ -154,7 +155,7 @@ def load_spec(path: Path) -> DatasetSpec:
             "Upgrade taxomil-benchmarks."
         )
     folder = path.resolve().parent
-    return make_spec(fields, path).with_paths(lambda file: tidy(folder / file.expanduser()))
+    return make_spec(fields, path).with_paths(lambda file: tidy(folder / expand_home(file)))
 
 
 def spec_text(spec: DatasetSpec, folder: Path) -> str:

@@ -10,8 +10,9 @@ import pandas as pd
 from splits.cohort import SPLITS
 from splits.errors import InputError, listing
 from splits.files import write_text
-from splits.slides import SLIDE_COLUMNS, Findings, SlideTable, column_of, fold_columns
-from splits.tables import column_key, find_column, read_table, rows_of
+from splits.formulas import guard, unguard
+from splits.slides import SLIDE_COLUMNS, Findings, SlideTable, fold_columns
+from splits.tables import column_key, column_of, find_column, read_table, rows_of
 
 SPLIT_COLUMNS = ("split", "set", "subset", "partition", "data_split")
 SPELLINGS = {
@@ -20,20 +21,40 @@ SPELLINGS = {
     "test": ("test", "testing"),
 }
 SPLIT_OF = {word: split for split, words in SPELLINGS.items() for word in words}
+SPLIT_SPELLINGS_TRIED = 20
+FOLD_NUMBER = r"[0-9]+(?:\.0+)?"  # pandas writes 1.0 in a column that has a blank.
 FOLDER_LAYOUTS = (r"splits_(\d+)\.csv", r"splits_(\d+)_bool\.csv", r"k=all\.tsv", r"splits\.csv")
 
 
 def folds_in_table(
-    table: pd.DataFrame, path: Path, column: str | None, found: Findings
+    table: pd.DataFrame,
+    path: Path,
+    column: str | None,
+    found: Findings,
+    dropped: Sequence[int] = (),
 ) -> list[np.ndarray]:
-    """The split column, or else the fold_0, fold_1... columns. Empty if there are none."""
+    """The split column, or else the fold_0, fold_1... columns. Empty if there are none.
+
+    The `dropped` rows may be blank or wrong.
+    """
     values = column_of(table, column or SPLIT_COLUMNS)
-    if column and "fold" in column.casefold() and values.str.isdecimal().all():
-        numbers = values.astype(int).to_numpy()
-        return [np.where(numbers == k, "test", "train") for k in np.unique(numbers)]
+    if column and "fold" in column.casefold() and values.str.fullmatch(FOLD_NUMBER).mean() > 0.5:
+        return _numbered_folds(values, path, found, dropped)
     if column or (values != "").any():
-        return [_splits(values, path, found, blank_is_fault=True)]
-    return [_splits(table[name], path, found) for name in fold_columns(table)]
+        return [_splits(values, path, found, dropped, blank_is_fault=True)]
+    return [_splits(table[name], path, found, dropped) for name in fold_columns(table)]
+
+
+def split_like_columns(table: pd.DataFrame) -> list[str]:
+    """Columns that mostly say train, val or test, whatever their header."""
+    names = []
+    for name in table.columns:
+        common = table[name][table[name] != ""].value_counts()
+        splits = {text: _split_of(str(text)) for text in common.index[:SPLIT_SPELLINGS_TRIED]}
+        cells = sum(common[text] for text, split in splits.items() if split)
+        if len(set(splits.values()) - {""}) > 1 and 2 * cells > common.sum():
+            names.append(name)
+    return names
 
 
 def split_files(paths: Sequence[Path]) -> list[Path]:
@@ -65,7 +86,7 @@ def read_split_file(path: Path, table: SlideTable, found: Findings) -> list[np.n
         ids, folds = column_of(file, SLIDE_COLUMNS), folds_in_table(file, path, None, found)
     if not folds:
         raise InputError(f"{path} has no 'split' column and no fold_0, fold_1... columns.")
-    slides = ids.map(lambda text: table.index.find(text, numeric=True))
+    slides = ids.map(lambda text: table.index.find(unguard(text), numeric=True))
     if (unknown := slides.isna().to_numpy()).any():
         found.faults.append(
             f"{rows_of(path, ids.index[unknown])}: these ids match no single slide of the table: "
@@ -86,7 +107,7 @@ def read_record(path: Path, table: SlideTable, found: Findings) -> list[np.ndarr
     if (repeats := record["slide_id"].duplicated(keep=False)).any():
         raise InputError(f"{rows_of(path, record.index[repeats])}: a slide repeats.")
     ids = table.slides["slide_id"]
-    places = pd.Index(record["slide_id"]).get_indexer(pd.Index(ids))
+    places = pd.Index(record["slide_id"].map(unguard)).get_indexer(pd.Index(ids))
     if new := [slide for slide in ids[places < 0] if slide not in table.dropped]:
         found.faults.append(
             f"The recorded split {path} lacks {listing(new)}. "
@@ -97,16 +118,37 @@ def read_record(path: Path, table: SlideTable, found: Findings) -> list[np.ndarr
 
 
 def write_record(path: Path, slide_ids: Sequence[str], folds: Sequence[np.ndarray]) -> None:
-    columns = {"slide_id": slide_ids} | {f"fold_{k}": fold for k, fold in enumerate(folds)}
-    write_text(path, pd.DataFrame(columns).to_csv(index=False, lineterminator="\n"))
+    columns = {f"fold_{k}": fold for k, fold in enumerate(folds)}
+    record = pd.DataFrame({"slide_id": [guard(slide) for slide in slide_ids], **columns})
+    write_text(path, record.to_csv(index=False, lineterminator="\n"))
+
+
+def _numbered_folds(
+    values: pd.Series, path: Path, found: Findings, dropped: Sequence[int]
+) -> list[np.ndarray]:
+    numbers = values.where(values.str.fullmatch(FOLD_NUMBER)).astype(float)
+    wanted = numbers.drop(list(dropped))
+    if wanted.isna().any():
+        where = rows_of(path, sorted(wanted.index[wanted.isna()]))
+        found.faults.append(f"{where}: no fold number. Fill it in, or drop the slide.")
+    untested = np.where(numbers.isna(), "", "train")
+    return [np.where(numbers == k, "test", untested) for k in np.unique(wanted.dropna())]
+
+
+def _split_of(text: str) -> str:
+    return SPLIT_OF.get(column_key(text).removesuffix("_set"), "")
 
 
 def _splits(
-    values: pd.Series, path: Path, found: Findings, blank_is_fault: bool = False
+    values: pd.Series,
+    path: Path,
+    found: Findings,
+    dropped: Sequence[int] = (),
+    blank_is_fault: bool = False,
 ) -> np.ndarray:
-    words = {text: column_key(text).removesuffix("_set") for text in values.unique()}
-    splits = values.map({text: SPLIT_OF.get(word, "") for text, word in words.items()})
-    wrong = values[(splits == "") & ((values != "") | blank_is_fault)].sort_index()
+    splits = values.map({text: _split_of(text) for text in values.unique()})
+    is_wrong = (splits == "") & ((values != "") | blank_is_fault) & ~values.index.isin(dropped)
+    wrong = values[is_wrong].sort_index()
     for text, rows in wrong.groupby(wrong):
         problem = f"unknown split '{text}'" if text else "the split is empty"
         found.faults.append(f"{rows_of(path, rows.index)}: {problem}. Use train, val or test.")

@@ -15,6 +15,8 @@ from splits.errors import InputError, listing
 SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
 DELIMITERS = ",\t;|"
 HEADER_SEARCH_ROWS = 30
+# What R, pandas, Excel and people write for a missing value.
+PLACEHOLDERS = {"", "na", "n/a", "#n/a", "nan", "<na>", "null", "-", "?"}
 
 Column = str | tuple[str, ...]
 """A column's name, or its alternative names."""
@@ -37,25 +39,38 @@ def read_table(path: Path, required: Sequence[Column] = ()) -> pd.DataFrame:
     """Read a table as stripped text, indexed by the row numbers that a spreadsheet shows.
 
     Columns are named by `column_key`, and a required one that has a single name by that name.
-    The header is the first row with every `required` column, so titles above it, other sheets
+    The header is the first row with every `required` column, so titles above it, cover sheets
     and the choice of delimiter do not matter.
     """
     nearest: list[str] = []
     absent = list(required)
-    for head, rows in _readings(path):
+    tables: dict[str, pd.DataFrame] = {}
+    for sheet, head, rows in _readings(path):
         for number, row in enumerate(islice(head, HEADER_SEARCH_ROWS)):
             cells = [cell for cell in row if cell]
             lacking = [column for column in required if find_column(cells, column) is None]
             if cells and not lacking:
-                table = _frame(path, list(rows), number)
-                names = [column for column in required if isinstance(column, str)]
-                return table.rename(columns={find_column(table.columns, n): n for n in names})
+                tables[sheet] = _frame(path, list(rows), number)
+                break
             if (len(lacking), -len(cells)) < (len(absent), -len(nearest)):
                 nearest, absent = cells, lacking
+        if tables and not sheet:
+            break
+    if tables:
+        table = _only_sheet(path, tables, required)
+        names = [column for column in required if isinstance(column, str)]
+        return table.rename(columns={find_column(table.columns, n): n for n in names})
     if not nearest:
         raise InputError(f"{path} is empty.")
     needed = ", ".join(f"'{_names(column)[0]}'" for column in absent)
     raise InputError(f"{path} has no column {needed}. Its columns: {listing(nearest)[:400]}.")
+
+
+def column_of(table: pd.DataFrame, column: Column) -> pd.Series:
+    """The first of a column's names that the table has filled in; all blank if it has none."""
+    present = [table[cell] for name in _names(column) if (cell := find_column(table.columns, name))]
+    filled = (cells for cells in present if not cells.str.casefold().isin(PLACEHOLDERS).all())
+    return next(filled, present[0] if present else pd.Series("", index=table.index, dtype=str))
 
 
 def rows_of(path: Path, numbers: Iterable[object]) -> str:
@@ -68,12 +83,30 @@ def _names(column: Column) -> tuple[str, ...]:
     return (column,) if isinstance(column, str) else column
 
 
-def _readings(path: Path) -> Iterator[tuple[Rows, Rows]]:
-    """For each sheet or delimiter: rows in which to seek the header, and rows to keep."""
+def _only_sheet(
+    path: Path, tables: dict[str, pd.DataFrame], required: Sequence[Column]
+) -> pd.DataFrame:
+    """The first sheet, if the others are copies of it or details on some of its rows."""
+    first, *others = tables.values()
+    key = required[0] if required else first.columns[0]
+    for other in others:
+        ids, other_ids = (set(column_of(table, key)) for table in (first, other))
+        # BRACS.xlsx's second sheet counts the regions of some slides, under other columns.
+        is_detail = other_ids < ids and not first.columns.isin(other.columns).all()
+        if not (other.empty or is_detail or other.equals(first)):
+            raise InputError(
+                f"{path} has different tables on the sheets {listing([*map(repr, tables)])}. "
+                "Join them on one sheet, or save the one to use as its own file."
+            )
+    return first
+
+
+def _readings(path: Path) -> Iterator[tuple[str, Rows, Rows]]:
+    """For each sheet or delimiter: the sheet's name, rows to seek the header in, rows to keep."""
     try:
         if path.suffix.lower() in SPREADSHEETS:
-            for rows in _sheets(path):
-                yield rows, rows
+            for name, rows in _sheets(path):
+                yield name, rows, rows
             return
         text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
@@ -85,10 +118,10 @@ def _readings(path: Path) -> Iterator[tuple[Rows, Rows]]:
     if "\0" in text:
         raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or .xlsx.")
     for delimiter in sorted(DELIMITERS, key=text[:10_000].count, reverse=True):
-        yield _parse(path, text, delimiter, strict=False), _parse(path, text, delimiter, True)
+        yield "", _parse(path, text, delimiter, strict=False), _parse(path, text, delimiter, True)
 
 
-def _sheets(path: Path) -> Iterator[list[list[str]]]:
+def _sheets(path: Path) -> Iterator[tuple[str, list[list[str]]]]:
     book = CalamineWorkbook.from_filelike(io.BytesIO(path.read_bytes()))
     for name in book.sheet_names:
         sheet = book.get_sheet_by_name(name, load_merged_cells=path.suffix.lower() != ".ods")
@@ -97,7 +130,7 @@ def _sheets(path: Path) -> Iterator[list[list[str]]]:
         for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
             for row in rows[top + 1 : bottom + 1]:
                 row[left : left + 1] = rows[top][left : left + 1]
-        yield rows
+        yield name, rows
 
 
 def _parse(path: Path, text: str, delimiter: str, strict: bool) -> Rows:

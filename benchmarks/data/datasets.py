@@ -22,6 +22,7 @@ from benchmarks.features.survey import BagInfo
 from splits.assembly import assemble
 from splits.cohort import Cohort
 from splits.errors import InputError, counted, suggest
+from splits.files import expand_home
 from splits.spec import DatasetSpec, load_spec, tidy
 
 FAULTS_SHOWN = 5
@@ -80,7 +81,7 @@ def resolve(reference: str | Path) -> tuple[str, DatasetSpec]:
         from benchmarks.data.demo import demo_table
 
         return DEMO, DatasetSpec(table=demo_table())
-    path = tidy(registered.get(str(reference), Path(reference).expanduser()))
+    path = tidy(registered.get(str(reference), expand_home(reference)))
     if path.is_file():
         if path.suffix.lower() == ".toml":
             return safe_name(path.stem), load_spec(path)

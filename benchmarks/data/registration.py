@@ -11,7 +11,7 @@ from benchmarks.features.locate import slide_name
 from splits.assembly import assemble
 from splits.cohort import Wording
 from splits.errors import InputError, counted
-from splits.files import write_text
+from splits.files import expand_home, write_text
 from splits.folds import Drawn
 from splits.labels import read_taxonomy
 from splits.presets import PRESETS
@@ -72,11 +72,11 @@ def add(
         },
     }
     if taxonomy:
-        given, fields["codes"] = read_taxonomy(Path(taxonomy).expanduser())
+        given, fields["codes"] = read_taxonomy(expand_home(taxonomy))
         fields["taxonomy"] = given.model_copy(update={"ordered": ordered})
     elif ordered:
         raise InputError("--ordered needs --taxonomy, whose rows give the order of the grades.")
-    spec = make_spec(fields, name).with_paths(lambda file: tidy(file.expanduser()))
+    spec = make_spec(fields, name).with_paths(lambda file: tidy(expand_home(file)))
     if organ:
         wording = Wording(organ=organ, descriptions=spec.wording.descriptions)
         spec = spec.model_copy(update={"wording": wording})

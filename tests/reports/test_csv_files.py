@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reports.csv_files import guard, read_csv, write_csv
+from reports.csv_files import read_csv, write_csv
 from splits.errors import InputError
+from splits.formulas import guard
 
 TEXT = st.text("'=+-@\t\r\n\x00\", 1.ea\ufeff\u2028") | st.text() | st.sampled_from(["NA", "007"])
 

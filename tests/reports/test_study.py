@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+from benchmarks.training.feed import EVALUATION_SLIDES
 from reports.notes import dataset_notes
 from reports.paper_tables import paper_tables
-from reports.runs import read_record, run_folders
+from reports.runs import NewerFormat, read_record, run_folders
 from reports.study import read_study
 from splits.cohort import Audit
-from splits.errors import InputError
 from tests.reports.fake_runs import model, write_run
 
 A, B = model("a"), model("b")
@@ -127,7 +127,7 @@ def test_a_newer_format_is_refused_by_its_version(tmp_path):
     folder.with_name(f"{folder.name}.lock").touch()
     assert run_folders(tmp_path) == [folder]
     (folder / "run.json").write_text(json.dumps({"format_version": 99}))
-    with pytest.raises(InputError, match="format version 99"):
+    with pytest.raises(NewerFormat, match="format version 99"):
         read_record(folder)
 
 
@@ -147,3 +147,23 @@ def test_unequal_conditions_are_stated(tmp_path):
         "Hardware MIXED",
     ):
         assert expected in note
+
+
+def test_assumed_leaks_and_overlapping_folds_are_under_every_table(tmp_path):
+    audit = Audit(patients_known=False, leakage_assumed=True, tests_overlap=True)
+    write_run(tmp_path, A, data={"audit": audit})
+    tables = [table for table in paper_tables(read_study(tmp_path, 0.9)) if table.sheets]
+    assert len(tables) == 4
+    for table in tables:
+        assert "assume that the split leaks" in " ".join(table.notes)
+        assert "test sets overlap" in " ".join(table.notes)
+
+
+@pytest.mark.parametrize("runs", ["1", "3"])
+def test_the_cost_table_says_how_time_was_taken(tmp_path, runs):
+    write_run(tmp_path, A)
+    write_run(tmp_path, B, hardware={"device": "cpu", "runs_per_device": runs})
+    *_, cost = paper_tables(read_study(tmp_path, 0.9))
+    assert f"batches of up to {EVALUATION_SLIDES} slides, in float32" in cost.method
+    assert ("shared a device" in cost.method) == (runs == "3")
+    assert (f"{runs} runs per device (B)" in " ".join(cost.notes)) == (runs == "3")

@@ -45,6 +45,7 @@ def test_codes_and_only_a_fine_label(tmp_path, table):
         ("slide_id", "s00.svs", None, "rows 2, 3: the slide 's00' repeats"),
         ("slide_id", "", None, "row 3: the slide id is empty"),
         ("case_id", "", None, "row 3: no patient id"),
+        ("case_id", "NA", None, "row 3: no patient id"),
         ("split", "holdout", None, "row 3: unknown split 'holdout'"),
         ("split", "", None, "row 3: the split is empty"),
         ("split", "test", None, "Patient 'p00' is in train (s00) and test (s01)"),
@@ -160,3 +161,53 @@ def test_a_taxonomy_table_keeps_its_order(tmp_path):
 def test_a_taxonomy_must_be_a_tree_of_labels(children):
     with pytest.raises(ValueError, match="label"):
         Taxonomy(children=children)
+
+
+@pytest.mark.parametrize("twin", ["P{}", "{}.0"])
+def test_two_spellings_of_a_patient_stay_in_one_split(tmp_path, table, twin):
+    usual = twin.lower().removesuffix(".0")
+    table["case_id"] = [(twin if row % 2 else usual).format(row // 2) for row in table.index]
+    drawn = sound(tmp_path, table, split={"resplit": True})
+    assert drawn.slides["case_id"].tolist() == table["case_id"].tolist()
+    assert drawn.folds[0][::2].tolist() == drawn.folds[0][1::2].tolist()
+    table.loc[1, "split"] = "test"
+    assert "is in train (s00) and test (s01)" in faults(tmp_path, table)
+
+
+def test_leading_zeros_make_another_patient(tmp_path, table):
+    table.loc[[0, 59], "case_id"] = ["007", "7"]
+    assert faults(tmp_path, table) == ""
+
+
+@pytest.mark.parametrize("blank", ["", "NA"])
+def test_an_empty_column_hides_no_filled_one(tmp_path, table, blank):
+    assert sound(tmp_path, table.assign(patient_id=blank)).audit.patients_known
+
+
+def test_a_split_under_another_header_is_not_replaced(tmp_path, table):
+    table = table.rename(columns={"split": "fold"})
+    assert "--split-column fold" in faults(tmp_path, table)
+    assert sound(tmp_path, table, columns={"split": "fold"}).folds[0].tolist() == [*table["fold"]]
+    assert faults(tmp_path, table, split={"resplit": True}) == ""
+
+
+def test_only_a_dropped_slide_may_lack_its_fold_number(tmp_path, table):
+    table["fold"] = (table.index // 2 % 5).where(table.index > 0)  # Saved as 1.0, 2.0...
+    fields = {"columns": {"split": "fold"}}
+    assert "row 2: no fold number" in faults(tmp_path, table, **fields)
+    cohort = sound(tmp_path, table, dropped=["s00"], **fields)
+    assert (len(cohort.folds), cohort.audit.tests_overlap) == (5, False)
+
+
+def test_overlapping_test_sets_are_recorded(tmp_path, table):
+    split = table.pop("split")
+    assert sound(tmp_path, table.assign(fold_0=split, fold_1=split)).audit.tests_overlap
+
+
+def test_a_split_file_needs_a_patient_for_each_slide_that_it_lists(tmp_path, table):
+    split = {"files": [save(table[2:], tmp_path / "k.csv")]}
+    bare = table.drop(columns="case_id")
+    assert sound(tmp_path, bare, split=split).slides["case_id"].nunique() == 29
+    table.loc[59, "case_id"] = ""
+    save(table[2:], tmp_path / "k.csv")
+    assert "row 61: no patient in" in faults(tmp_path, bare, split=split)

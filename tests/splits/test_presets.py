@@ -9,7 +9,7 @@ from splits.assembly import assemble
 from splits.presets import PRESETS
 from splits.spec import make_spec
 from splits.taxonomy import LEVELS
-from tests.splits.cohorts import faults, slide_table, sound, split_of
+from tests.splits.cohorts import faults, save, slide_table, sound, split_of
 
 LABELS = Path(__file__).parents[3] / "shared" / "data" / "labels"
 published = pytest.mark.skipif(not LABELS.is_dir(), reason="needs the published label files")
@@ -46,8 +46,20 @@ def test_bracs_slides_without_patients_never_pass_as_clean(tmp_path):
     table["slide_id"] = "BRACS_" + table["slide_id"].str[1:]
     assert "--patients" in faults(tmp_path, table)
     assert "--patients" in faults(tmp_path, table, split={"resplit": True})
-    notes = sound(tmp_path, table, allow_leakage=True).audit.notes
-    assert "assume that the split leaks" in " ".join(notes)
+    assert sound(tmp_path, table, allow_leakage=True).audit.leakage_assumed
+    for ids in (table["slide_id"].str[6:], table["slide_id"].replace("BRACS_00", "x")):
+        assert "assume that the split leaks" in faults(tmp_path, table.assign(case_id=ids))
+
+
+def test_a_bracs_subset_may_have_one_slide_a_patient(tmp_path, bracs):
+    patients = save(bracs, tmp_path / "patients.csv")
+    assert sound(tmp_path, bracs[::2], preset="bracs", patients=patients).audit.patients_known
+
+
+def test_descriptions_stay_model_written_under_another_organ(tmp_path, bracs):
+    wording = PRESETS["bracs"].wording.model_copy(update={"organ": "mammary"})
+    notes = sound(tmp_path, bracs, preset="bracs", wording=wording).audit.notes
+    assert "model-written" in " ".join(notes)
 
 
 def test_gastwsi_takes_its_labels_from_the_table(tmp_path):

@@ -79,3 +79,20 @@ def test_any_text_survives_any_delimiter(tmp_path_factory, rows, delimiter):
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, delimiter=delimiter).writerows([("slide_id", "label"), *rows])
     assert list(read_table(path, ["slide_id", "label"]).itertuples(index=False)) == rows
+
+
+def test_no_sheet_of_slides_is_lost(tmp_path):
+    book = openpyxl.Workbook()
+    sheets = {
+        "all": [["slide_id", "label", "site"], ["a", "x", "1"], ["b", "y", "1"]],
+        "regions": [["slide_id", "label", "regions"], ["a", "x", "9"]],
+        "later": [["slide_id", "label", "site"], ["c", "x", "2"]],
+    }
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+        book.save(tmp_path / f"{name}.xlsx")
+    assert read_table(tmp_path / "regions.xlsx", ["slide_id"])["slide_id"].tolist() == ["a", "b"]
+    with pytest.raises(InputError, match="sheets 'all', 'regions', 'later'"):
+        read_table(tmp_path / "later.xlsx", ["slide_id"])

@@ -226,3 +226,32 @@ def test_the_registry_and_commands_import_nothing_heavy():
     code = "import sys, benchmarks.data.dataset_registry, benchmarks.cli.data; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"pandas", "numpy", "torch"} & set(loaded)
+
+
+def test_an_unknown_home_folder_is_a_missing_file(table):
+    home = "~no-such-user"
+    save(table.assign(feature_path=f"{home}/" + table["feature_path"]), TABLE)
+    Path("far.toml").write_text(f'table = "{home}/t.csv"')
+    for reference in (TABLE, "far.toml", f"{home}/t.csv"):
+        with pytest.raises(InputError, match=home):
+            open_dataset(reference)
+    for fields in ({}, {"taxonomy": f"{home}/x.csv"}):
+        with pytest.raises(InputError, match=home):
+            add("mine", f"{home}/t.csv", **fields)
+
+
+def test_escape_sequences_are_spelled_out(table, capsys):
+    table.loc[0, "feature_path"] = "gone\x1b[2J.npy"
+    save(table.replace("cyst", "c\x1b[2J"), TABLE)
+    check(TABLE)
+    shown = capsys.readouterr().out
+    assert "\x1b[2J" not in shown
+    assert r"c\x1b[2J" in shown
+    assert r"gone\x1b[2J" in shown
+
+
+def test_a_recorded_split_guards_formulas(table):
+    save(table.assign(slide_id="=" + table["slide_id"]), TABLE)
+    add("mine", TABLE, resplit=True)
+    assert "\n'=s00," in Path("datasets/mine.split.csv").read_text()
+    assert open_cohort("mine").slides["slide_id"][0] == "=s00"

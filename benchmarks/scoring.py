@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
+from unicodedata import normalize
 
 import pandas as pd
 
@@ -30,7 +31,7 @@ def score(file: str | Path, dataset: str | Path, fold: int | None = None) -> Sco
     cohort = open_cohort(dataset)
     truth = cohort.slides.iloc[cohort.rows("test", _chosen_fold(cohort, fold))]
     test = truth["slide_id"].tolist()
-    table = _read_predictions(Path(file), test)[list(COLUMNS)]
+    table = _read_predictions(Path(file), test, cohort.taxonomy)[list(COLUMNS)]
     _check_slides(file, table["slide_id"], cohort, test)
     predictions = table.merge(
         truth.rename(columns={level: f"{level}_true" for level in LEVELS}), on="slide_id"
@@ -41,14 +42,19 @@ def score(file: str | Path, dataset: str | Path, fold: int | None = None) -> Sco
     return evaluate(predictions, cohort.taxonomy)
 
 
-def _read_predictions(path: Path, test: list[str]) -> pd.DataFrame:
+def _read_predictions(path: Path, test: list[str], taxonomy: Taxonomy) -> pd.DataFrame:
     # A run's file can hold any generated text, such as a NUL, which the forgiving reader refuses.
     with suppress(InputError):
         own = read_csv(path)
         header = tuple(own.columns[: len(PREDICTION_COLUMNS)])
         if header == PREDICTION_COLUMNS and sorted(own["slide_id"]) == sorted(test):
             return own
-    return read_table(path, COLUMNS).map(unguard)
+    table = read_table(path, COLUMNS).map(unguard)
+    # An accent may be saved as one code point or two, and is the same text either way.
+    labels = {normalize("NFC", label): label for label in taxonomy.coarse + taxonomy.fine}
+    for column in COLUMNS[1:]:
+        table[column] = [labels.get(normalize("NFC", text), text) for text in table[column]]
+    return table
 
 
 def _chosen_fold(cohort: Cohort, fold: int | None) -> int:

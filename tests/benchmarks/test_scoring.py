@@ -12,6 +12,7 @@ from reports.runs import PREDICTION_COLUMNS
 from splits.errors import InputError
 from splits.taxonomy import Taxonomy
 from tests.reports.fake_runs import model, write_run
+from tests.splits.cohorts import save, slide_table
 
 TAXONOMY = Taxonomy(children={"benign": ("normal", "=cyst"), "malignant": ("grade 1, low",)})
 TEST_IDS = ["007", "7", "NA", "1e5", "-a", "s.1"]
@@ -121,3 +122,11 @@ def test_the_report_command_prints_tables_and_takes_a_coverage(tmp_path):
     printed = CliRunner().invoke(app, ["report", str(tmp_path), "--coverage", "0.8"]).stdout
     assert "Table 1. Holistic" in printed
     assert "80% coverage" in (tmp_path / "report" / "conformal.md").read_text(encoding="utf-8")
+
+
+def test_an_accent_matches_however_it_is_encoded(tmp_path):
+    table = slide_table().replace("cyst", "kyst\u00e9")
+    tested = table[table["split"] == "test"].replace("kyst\u00e9", "kyste\u0301")
+    tested = tested.rename(columns={"coarse_label": "coarse_pred", "fine_label": "fine_pred"})
+    scores = score(save(tested, tmp_path / "p.csv"), save(table, tmp_path / "slides.csv"))
+    assert scores["fine"]["accuracy"] == 1

@@ -109,6 +109,11 @@ def _machine(record: RunRecord) -> str:
     return ", ".join(facts)
 
 
+def _patch_caps(entry: Entry) -> str:
+    caps = entry.runs[0].record.patch_caps
+    return ", ".join(f"{patches:,} in {use}" for use, patches in caps.items())
+
+
 def describe_hardware(entry: Entry) -> str:
     machines = {_machine(run.record) for run in entry.runs}
     return " and ".join(sorted(machines)) or "not recorded"
@@ -137,6 +142,9 @@ def describe_conditions(entries: list[Entry], hardware: bool = False) -> list[st
     sources = grouped(entries, lambda e: ", ".join(p.source for p in e.record.pretrained.values()))
     if named := [f"{source} ({_titles(group)})" for source, group in sources.items() if source]:
         sentences.append(f"Pretrained: {'; '.join(named)}.")
+    caps = grouped(entries, _patch_caps)
+    if named := [f"{cap} ({_titles(group)})" for cap, group in caps.items() if cap]:
+        sentences.append(f"Patches read, at most: {'; '.join(named)}.")
     return sentences
 
 

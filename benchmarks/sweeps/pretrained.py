@@ -11,6 +11,7 @@ from huggingface_hub import HfApi, snapshot_download
 from huggingface_hub.errors import LocalEntryNotFoundError
 
 from benchmarks.registry import ModelUnavailable
+from splits.files import expand_home
 
 WEIGHT_SUFFIXES = (".safetensors", ".bin")
 _HUB_TIMEOUT_SECONDS = 30
@@ -30,7 +31,7 @@ def find_part(
     source: str, patterns: tuple[str, ...], *, download: bool, revision: str | None = None
 ) -> Part:
     """A cached copy is preferred, so that an edit on the hub never outdates finished runs."""
-    local = Path(source).expanduser()
+    local = expand_home(source)
     if local.is_dir():
         files = _matching(local, patterns)
         if not _has_weights(files):

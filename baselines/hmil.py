@@ -64,7 +64,7 @@ class HMIL(Classifier[HMILSettings]):
             if isinstance(layer, nn.Linear):
                 nn.init.kaiming_normal_(layer.weight)
                 nn.init.zeros_(layer.bias)
-        membership = F.one_hot(torch.tensor(task.taxonomy.parents)).T.float()
+        membership = F.one_hot(torch.tensor(task.taxonomy.parents), self.sizes[0]).T.float()
         self.membership = nn.Buffer(membership, persistent=False)
 
     def _gates(self, rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -96,8 +96,11 @@ class HMIL(Classifier[HMILSettings]):
         pooled = widen(torch.stack([mix(bag_weights, bag) for bag_weights, bag in slides]))
         coarse, fine = pooled.split(self.sizes, dim=1)
         with no_autocast(pooled):
-            vectors = {"coarse": self.expand(coarse), "fine": self.reduce(self.expand(fine))}
-            logits = {
+            vectors: dict[Level, Tensor] = {
+                "coarse": self.expand(coarse),
+                "fine": self.reduce(self.expand(fine)),
+            }
+            logits: dict[Level, Tensor] = {
                 "coarse": _keep_ties(self.coarse_head(vectors["coarse"])[..., 0], coarse),
                 "fine": _keep_ties(self.fine_head(vectors["fine"])[..., 0], fine),
             }

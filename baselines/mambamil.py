@@ -153,7 +153,7 @@ MODEL = Model(
     title="MambaMIL",
     network=MambaMIL,
     settings=MambaMILSettings,
-    quick={"epochs": 5, "width": 64, "layers": 1, "lr": 1e-3},
+    quick={"epochs": 14, "width": 64, "layers": 1, "batch_size": 4, "lr": 3e-3},
     search_space=search_space,
     order=4,
 )

@@ -72,7 +72,7 @@ class LongNetLayer(nn.Module):
             for parameter in qkv.parameters():
                 parameter[2 * width :] *= gain  # the values
             for parameter in (*output.parameters(), *up.parameters(), *down.parameters()):
-                parameter *= gain
+                parameter.mul_(gain)
 
     def forward(self, x: Tensor, lengths: list[int]) -> Tensor:
         projected = self.project(x).view(len(x), 3, HEADS, -1)

@@ -19,6 +19,7 @@ from benchmarks.training.networks import Networks, load_trained_state, networks_
 from reports.record import RECORD, WEIGHTS, Pretrained, RunRecord
 from reports.runs import SplitResult, read_record, read_split, run_folders
 from splits.errors import InputError, listing
+from splits.files import expand_home
 
 _DIGEST_LENGTH = 64
 """Of a local folder's revision. The hub's commits are shorter."""
@@ -134,7 +135,7 @@ def _describe(part: Pretrained) -> str:
 
 
 def _from_source(run: TrainedRun, part: Pretrained, patterns: tuple[str, ...]) -> Path:
-    local = Path(part.source).expanduser()
+    local = expand_home(part.source)
     if _is_local(part):
         if local.is_dir() and _is(part, local, patterns):
             return local

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 from rich.filesize import decimal
-from rich.table import Table
+from rich.table import Column, Table
 
 from benchmarks.console import results
 from benchmarks.registry import registry
@@ -73,8 +73,14 @@ def disk_free(out: Path) -> int:
     return shutil.disk_usage(existing).free
 
 
+def _size(size: int | None) -> str:
+    return decimal(size) if size else "size unknown"
+
+
 def print_forecast(forecasts: Sequence[Forecast], out: Path, workers: int) -> None:
-    table = Table("Dataset", "Model", "Profile", "To do", "To skip", "Weights per run", box=None)
+    table = Table(
+        "Dataset", Column("Model", no_wrap=True), "Profile", "To do", "To skip", "Weights", box=None
+    )
     groups: dict[str, list[Forecast]] = {}
     for each in forecasts:
         groups.setdefault(f"{each.job.record.dataset.name}/{each.job.record.config}", []).append(
@@ -100,7 +106,7 @@ def print_forecast(forecasts: Sequence[Forecast], out: Path, workers: int) -> No
     runnable = [each for each in forecasts if not each.finished and not each.job.obstacle]
     skipped = sum(each.finished for each in forecasts)
     parts = {p.source: p for f in runnable for p in f.job.parts.values() if p.folder is None}
-    downloads = ", ".join(f"{p.source} ({decimal(p.download_bytes)})" for p in parts.values())
+    downloads = ", ".join(f"{p.source} ({_size(p.download_bytes)})" for p in parts.values())
     unsized = ", besides weights of unknown size" if any(not f.footprint for f in runnable) else ""
     for line in (
         f"Runs: {len(runnable)} to do, {skipped} to skip.",

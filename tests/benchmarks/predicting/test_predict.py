@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from safetensors.torch import load_file, save_file
-from tests.benchmarks.predicting.prediction.runs import edited, noise, train, trident
 
 from benchmarks import cli
 from benchmarks.classifiers import Classifier
@@ -18,6 +17,7 @@ from reports.csv_files import read_csv
 from reports.run_scores import score_run
 from reports.runs import read_record, read_split
 from splits.errors import InputError
+from tests.benchmarks.predicting.runs import edited, noise, train, trident
 
 PREDICTED = ["slide_id", "coarse_pred", "fine_pred"]
 FINE = [f"p_fine:{label}" for label in TAXONOMY.fine]

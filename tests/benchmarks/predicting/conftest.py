@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from tests.benchmarks.predicting.prediction.runs import train
 
 from benchmarks.data.demo import demo_slides
+from tests.benchmarks.predicting.runs import train
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,6 @@ import torch
 from matplotlib import colormaps
 from PIL import Image
 from sklearn.metrics import roc_auc_score
-from tests.benchmarks.predicting.prediction.runs import noise, trident
 
 from benchmarks.bags import Bags
 from benchmarks.data.demo import demo_slides
@@ -16,6 +15,7 @@ from benchmarks.predicting.heatmaps import OPACITY, Heatmaps
 from benchmarks.predicting.prediction import predict
 from benchmarks.predicting.trained import open_run
 from tests.benchmarks.extraction.synthetic import GLASS, picture, write_slide
+from tests.benchmarks.predicting.runs import noise, trident
 
 CORNERS = np.array([[1792, 0], [256, 512], [512, 512]])
 SCORES = np.array([0.2, 0.7, 0.1])

@@ -16,6 +16,10 @@ class Stopped(KeyboardInterrupt):
         self.signal_number = signal_number
 
 
+def raise_stopped(number: int) -> None:
+    raise Stopped(number)
+
+
 @contextmanager
 def handling_signals(handler: Callable[[int], None]) -> Iterator[None]:
     """Send the stop signals that this process does not ignore to `handler`."""

@@ -6,9 +6,12 @@ from benchmarks.registry import registry
 from benchmarks.testing import check_learning, check_mechanics
 
 MODELS = list(registry().entries)
-NARROW_STAND_IN_NEEDS = {
-    "taxomil": {"lr": 3e-3, "epochs": 12, "width": 64},
-    "camp": {"lr": 3e-3, "epochs": 20},
+# A tiny random decoder needs more steps than a pretrained one, and two slow models need fewer.
+SETTINGS = {
+    "taxomil": {"lr": 1e-3, "epochs": 20, "batch_size": 8, "width": 128, "decoder_layers": 2},
+    "camp": {"lr": 2e-3, "epochs": 40},
+    "transmil": {"epochs": 4},
+    "mambamil": {"epochs": 3},
 }
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
@@ -16,7 +19,7 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 def with_stand_ins(name, stand_in):
     model = registry()[name].load()
     folders = {key: str(stand_in(key)) for key in model.pretrained}
-    return folders | NARROW_STAND_IN_NEEDS.get(model.parent or name, {})
+    return folders | SETTINGS.get(model.parent or name, {})
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -12,6 +12,7 @@ import torch
 from filelock import FileLock, Timeout
 
 from benchmarks.console import messages
+from benchmarks.signals import handling_signals, raise_stopped
 from benchmarks.sweeps.execution import Workbench, execute
 from benchmarks.sweeps.plan import Job
 from benchmarks.training.checkpoint import checkpoint_path
@@ -141,9 +142,10 @@ def _attempt(job: Job, bench: Workbench) -> Outcome:
             for leftover in (*folder.glob(".*.partial"), *folder.glob(".tmp*")):
                 leftover.unlink()
         (job.folder / TRACEBACK).unlink(missing_ok=True)
-        _mark(job, "running")
-        job.check_unchanged()
-        execute(job, bench)
+        with handling_signals(raise_stopped):
+            _mark(job, "running")
+            job.check_unchanged()
+            execute(job, bench)
     except KeyboardInterrupt:
         if not is_finished(job):
             _mark(job, "pending")

@@ -13,7 +13,7 @@ from contextlib import suppress
 import torch
 
 from benchmarks import console
-from benchmarks.signals import Stopped, handling_signals
+from benchmarks.signals import handling_signals, raise_stopped
 from benchmarks.sweeps.execution import Workbench
 from benchmarks.sweeps.ledger import Outcome, attempt, fail
 from benchmarks.sweeps.plan import Job
@@ -65,7 +65,7 @@ def _in_workers(
     idle = [_Worker(bench, threads) for bench in benches]
     busy: dict[Future[Outcome], tuple[Job, _Worker]] = {}
     try:
-        with handling_signals(_raise_stopped):
+        with handling_signals(raise_stopped):
             while queue or busy:
                 while queue and idle:
                     (job, patient), worker = queue.popleft(), idle.pop(0)
@@ -87,10 +87,6 @@ def _in_workers(
             worker.stop()
         for worker in (*idle, *(worker for _, worker in busy.values())):
             worker.pool.shutdown()
-
-
-def _raise_stopped(number: int) -> None:
-    raise Stopped(number)
 
 
 def _start_worker(bench: Workbench, threads: int) -> None:

@@ -6,8 +6,11 @@ import pytest
 import benchmarks  # noqa: F401  (it must set PyTorch's environment before the first tensor)
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "gpu: needs a CUDA device")
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if (folder := item.path.parent.name) in ("speed", "cluster"):
+            item.add_marker(folder)
 
 
 def pytest_runtest_setup(item):

@@ -8,11 +8,11 @@ from benchmarks.contract import Task
 from benchmarks.hardware import autocast
 from benchmarks.recipe import Progress
 from benchmarks.registry import registry
-from benchmarks.sweeps.pretrained import find_part
 from benchmarks.sweeps.settings import resolve
 from benchmarks.training.networks import build_networks
 from benchmarks.training.trainer import Stepper
 from splits.presets import PRESETS
+from tests.speed.parts import folder_of
 
 FEATURE_DIM = 1024
 BAG_SIZES = (40, 460, 5000)
@@ -40,7 +40,7 @@ def full_size(name, device="cpu", preset=BREAST, plain=False):
     model = registry()[name].load()
     settings = resolve(name, model, "paper", SMALL)
     parts = {
-        key: find_part(getattr(settings, key), patterns, download=True).folder
+        key: folder_of(getattr(settings, key), patterns)
         for key, patterns in model.pretrained.items()
     }
     counts = dict.fromkeys(preset.taxonomy.fine, 1)

@@ -18,7 +18,7 @@ def expand_home(path: str | Path) -> Path:
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` once it is written and on disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+    scratch = path.with_name(f".{path.name[:40]}.{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
     try:
         yield scratch
         with scratch.open("rb+") as written:

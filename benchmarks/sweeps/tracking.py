@@ -102,6 +102,8 @@ class Mirror:
             return MlflowClient(uri)
         database = self._out.resolve() / DATABASE
         if not database.exists():
+            for leftover in self._out.glob(f".{DATABASE}.*"):
+                leftover.unlink()
             # MLflow cannot open a database whose creation was interrupted.
             with replacing(database) as scratch:
                 MlflowClient(sqlite_uri(scratch)).search_experiments()

@@ -13,7 +13,7 @@ from benchmarks.extraction.slides import Slide
 from benchmarks.features.arrays import Unusable
 from benchmarks.features.formats import open_file
 from splits.errors import InputError
-from splits.files import PARTIAL_SUFFIX, replacing
+from splits.files import replacing, scratch_files
 
 FORMAT_VERSION = 1
 _ABANDONED_SECONDS = 24 * 3600
@@ -66,7 +66,7 @@ def _difference(recorded: dict[str, object], settings: Settings) -> str | None:
 
 def remove_abandoned_files(folder: Path) -> None:
     """What a killed command left. Recent ones may belong to a command that is still running."""
-    for path in folder.glob(f".{'[0-9a-f]' * 32}{PARTIAL_SUFFIX}"):
+    for path in scratch_files(folder):
         with suppress(FileNotFoundError):
             if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
                 path.unlink()

@@ -19,7 +19,7 @@ from benchmarks.training.checkpoint import checkpoint_path
 from reports.record import HISTORY, RECORD, RunRecord
 from reports.runs import NewerFormat, read_record, read_split, run_folders
 from splits.errors import InputError
-from splits.files import write_text
+from splits.files import scratch_files, write_text
 from splits.split_files import write_record
 
 TRACEBACK = "error.txt"
@@ -139,7 +139,7 @@ def _attempt(job: Job, bench: Workbench) -> Outcome:
     messages.print(f"{job.label}: training on {bench.device} in {job.record.precision}")
     try:
         for folder in (job.folder, checkpoint_path(job.folder).parent):
-            for leftover in (*folder.glob(".*.partial"), *folder.glob(".tmp*")):
+            for leftover in (*scratch_files(folder), *folder.glob(".tmp*")):
                 leftover.unlink()
         (job.folder / TRACEBACK).unlink(missing_ok=True)
         with handling_signals(raise_stopped):

@@ -22,6 +22,7 @@ from benchmarks.extraction.slides import Slide, SlideError
 from benchmarks.features.bag import read_bag
 from benchmarks.features.coordinates import read_coordinates
 from splits.errors import InputError
+from splits.files import scratch_path
 from tests.benchmarks.extraction.synthetic import picture, write_slide
 
 TINY = {
@@ -133,7 +134,7 @@ def test_resumes_after_an_interruption(tmp_path, run, monkeypatch):
     assert not [thread for thread in threading.enumerate() if "prefetch" in thread.name]
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["a.h5"]
 
-    abandoned, live = (tmp_path / "out" / f".{digit * 32}.partial" for digit in "01")
+    abandoned, live = (scratch_path(tmp_path / "out" / f"{name}.h5") for name in "ab")
     abandoned.touch()
     live.touch()
     os.utime(abandoned, (0, 0))

@@ -57,6 +57,10 @@ class DatasetInfo(BaseModel):
     digest: str
     """Identifies the taxonomy, labels, splits and features. Only equal digests are comparable."""
 
+    @property
+    def title(self) -> str:
+        return self.name + (" (synthetic)" if self.synthetic else "")
+
 
 class Pretrained(BaseModel):
     source: str

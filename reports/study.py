@@ -76,7 +76,7 @@ class Dataset:
 
     @property
     def title(self) -> str:
-        return self.info.name + (" (synthetic)" if self.info.synthetic else "")
+        return self.info.title
 
     @cached_property
     def patients(self) -> list[str]:

@@ -45,8 +45,7 @@ class Job:
     def label(self) -> str:
         run = self.record
         fold = f" fold {run.fold}" if run.dataset.folds > 1 else ""
-        synthetic = " (synthetic)" if run.dataset.synthetic else ""
-        return f"{run.dataset.name}{synthetic} {run.model.name} seed {run.seed}{fold}"
+        return f"{run.dataset.title} {run.model.name} seed {run.seed}{fold}"
 
     @property
     def pretrained(self) -> dict[str, Path]:

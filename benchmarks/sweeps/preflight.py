@@ -16,6 +16,7 @@ from benchmarks.sweeps.plan import Job
 from benchmarks.training.checkpoint import checkpoint_path
 from benchmarks.training.cost import Footprint
 from benchmarks.training.networks import networks_for
+from reports.study import grouped
 from splits.errors import InputError
 
 
@@ -81,11 +82,7 @@ def print_forecast(forecasts: Sequence[Forecast], out: Path, workers: int) -> No
     table = Table(
         "Dataset", Column("Model", no_wrap=True), "Profile", "To do", "To skip", "Weights", box=None
     )
-    groups: dict[str, list[Forecast]] = {}
-    for each in forecasts:
-        groups.setdefault(f"{each.job.record.dataset.name}/{each.job.record.config}", []).append(
-            each
-        )
+    groups = grouped(forecasts, lambda f: (f.job.record.dataset.name, f.job.record.config))
     for group in groups.values():
         run = group[0].job.record
         left = [each for each in group if not each.finished]
@@ -95,7 +92,7 @@ def print_forecast(forecasts: Sequence[Forecast], out: Path, workers: int) -> No
             decimal(left[0].footprint.stored_bytes) if left[0].footprint else "unknown"
         )
         table.add_row(
-            run.dataset.name + (" (synthetic)" if run.dataset.synthetic else ""),
+            run.dataset.title,
             run.model.name,
             run.profile,
             "blocked" if left and left[0].job.obstacle else to_do,

@@ -110,7 +110,7 @@ class Mirror:
         return MlflowClient(sqlite_uri(database))
 
     def _experiment(self, dataset: DatasetInfo) -> str:
-        name = dataset.name + (" (synthetic)" if dataset.synthetic else "")
+        name = dataset.title
         if name not in self._experiments:
             found = self._client.get_experiment_by_name(name)
             experiment = found.experiment_id if found else self._client.create_experiment(name)

@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 from benchmarks.contract import Verdict
 
 Tokens = tuple[int, ...]
+BLOCK_LOGITS = 2**21
 
 
 @dataclass(frozen=True)
@@ -73,12 +76,21 @@ class Targets:
 
     def loss(self, logits: Tensor) -> Tensor:
         """The mean cross-entropy over all tokens of (total tokens, vocabulary) logits."""
-        return F.cross_entropy(logits, self.tokens)
+        return self._losses(logits).mean()
+
+    def _losses(self, logits: Tensor) -> Tensor:
+        """Each token's. On a CPU, blocks of rows stay in the cache and leave no float32 copy."""
+        per_token = partial(F.cross_entropy, reduction="none")
+        if not logits.is_cpu or logits.numel() <= BLOCK_LOGITS:
+            return per_token(logits, self.tokens)
+        rows = max(1, BLOCK_LOGITS // logits.shape[1])
+        blocks = zip(logits.split(rows), self.tokens.split(rows), strict=True)
+        return torch.cat([checkpoint(per_token, *block, use_reentrant=False) for block in blocks])
 
     def verdict(self, logits: Tensor) -> Verdict:
         """Greedy decoding writes an answer exactly when every teacher-forced argmax is right."""
         right = (logits.argmax(1) == self.tokens).split(self.lengths)
-        losses = F.cross_entropy(logits, self.tokens, reduction="none").split(self.lengths)
+        losses = self._losses(logits).split(self.lengths)
         return Verdict(
             torch.stack([tokens.all() for tokens in right]),
             torch.stack([tokens.mean() for tokens in losses]),

@@ -11,10 +11,16 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface, AutoModel, PreTrainedModel
 
 from benchmarks.nn.decoding import to_device
+from benchmarks.nn.ops import dropout as drop
+from benchmarks.nn.precision import no_autocast, widen
 from benchmarks.nn.text import load_pretrained
+
+RECOMPUTE_ABOVE_VALUES = 2**18
+"""Padded float32 copies would be a quarter of all that a large batch keeps for its gradients."""
 
 
 class Attend(Protocol):
@@ -43,19 +49,42 @@ class Packed:
     def __call__(
         self, layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, **options: Any
     ) -> Tensor:
+        if query.is_cpu and query.requires_grad and query.numel() > RECOMPUTE_ABOVE_VALUES:
+            return checkpoint(self._attend, query, key, value, use_reentrant=False, **options)
+        return self._attend(query, key, value, **options)
+
+    def _attend(self, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
         queries, keys = self.mask.shape
-        mixed = F.scaled_dot_product_attention(
+        attention = _short_attention if query.is_cpu else F.scaled_dot_product_attention
+        mixed = attention(
             self._pad(query, self.query_slots, queries),
             self._pad(key, self.key_slots, keys),
             self._pad(value, self.key_slots, keys),
             self.mask,
             **options,
         )
-        return mixed.transpose(1, 2).flatten(0, 1).index_select(0, self.query_slots)
+        return mixed.flatten(1, 2).transpose(0, 1).index_select(0, self.query_slots)
 
     def _pad(self, tokens: Tensor, slots: Tensor, longest: int) -> Tensor:
-        padded = tokens.new_zeros(self.sequences * longest, *tokens.shape[1:])
-        return _by_sequence(padded.index_copy_(0, slots, tokens), self.sequences)
+        """(tokens, heads, width) → (heads, sequences, longest, width), contiguous."""
+        _, heads, width = tokens.shape
+        padded = tokens.new_zeros(heads, self.sequences * longest, width)
+        return padded.index_copy_(1, slots, tokens.transpose(0, 1)).unflatten(1, (-1, longest))
+
+
+def _short_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor,
+    dropout_p: float = 0.0,
+    scale: float | None = None,
+) -> Tensor:
+    """SDPA as plain float32 products, which beat its CPU kernels on texts as short as labels."""
+    with no_autocast(query):
+        scale = scale or query.shape[3] ** -0.5
+        logits = torch.add(mask.log(), widen(query) @ widen(key).mT, alpha=scale)
+        return (drop(logits.softmax(3), dropout_p) @ widen(value)).to(value.dtype)
 
 
 class Cached:

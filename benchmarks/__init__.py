@@ -4,12 +4,14 @@ import os
 from importlib import import_module
 from typing import Any
 
-# PyTorch reads this before its first allocation. Huge pages spare large CPU tensors most of their
-# page faults.
-os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+from benchmarks.allocator import reuse_memory
+
+reuse_memory()
 # The data is patients' data: no library may report on its use.
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+# On a GPU, transformers would swap layers for code that it downloads and that no run records.
+os.environ.setdefault("USE_HUB_KERNELS", "NO")
 
 _JOBS = {
     "run": "benchmarks.sweeps.sweep",

@@ -13,7 +13,7 @@ from benchmarks.cluster.resources import Slurm
 from benchmarks.cluster.scheduler import SlurmError, ask, statuses
 from benchmarks.console import messages
 from benchmarks.hardware import capacity, choose_precision
-from benchmarks.signals import Stopped
+from benchmarks.signals import Stopped, raise_stopped
 from benchmarks.sweeps.execution import workbenches
 from benchmarks.sweeps.ledger import Outcome, attempt, fail, is_finished
 from benchmarks.sweeps.plan import Job
@@ -48,13 +48,10 @@ def run_task(array: Path) -> None:
         out_of_time = True
         signal.raise_signal(signal.SIGTERM)
 
-    def on_termination(number: int, frame: object) -> None:
-        raise Stopped(number)
-
     # submitit's handlers ignore SIGTERM, and exit on SIGUSR2 in the middle of a step. With these,
     # training holds both until its step is done, and saves.
     signal.signal(signal.SIGCONT, signal.SIG_DFL)
-    signal.signal(signal.SIGTERM, on_termination)
+    signal.signal(signal.SIGTERM, lambda number, frame: raise_stopped(number))
     signal.signal(signal.SIGUSR2, on_warning)
     try:
         try:

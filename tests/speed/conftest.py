@@ -34,7 +34,13 @@ def matrix_rate(device, precision):
 
 
 @pytest.fixture
-def measure(benchmark, request, device, monkeypatch):
+def note(request):
+    """Add a line about this case to the summary."""
+    return lambda text: ROWS.append(f"{request.node.name:60}{text}")
+
+
+@pytest.fixture
+def measure(benchmark, note, device, monkeypatch):
     """Time some work, and note its peak tensor memory and its share of the matrix rate."""
 
     def run(work, network, precision):
@@ -50,9 +56,7 @@ def measure(benchmark, request, device, monkeypatch):
             peak = tensors.peak + sum(p.nbytes for p in network.parameters())
             share = flops.get_total_flops() / seconds / matrix_rate(device, precision)
             benchmark.extra_info.update(peak_bytes=peak, share_of_matrix_rate=share)
-            ROWS.append(
-                f"{request.node.name:64}{seconds * 1e3:10.1f}{peak / 1e6:10.0f}{share:8.0%}"
-            )
+            note(f"{seconds * 1e3:9.1f} ms{peak / 1e6:7.0f} MB{share:6.0%}")
         return result
 
     yield run
@@ -62,5 +66,5 @@ def measure(benchmark, request, device, monkeypatch):
 def pytest_terminal_summary(terminalreporter):
     if ROWS:
         terminalreporter.section("time, peak tensor memory and share of the matrix rate")
-        for line in (f"{'':64}{'ms':>10}{'MB':>10}{'share':>8}", *ROWS):
+        for line in ROWS:
             terminalreporter.write_line(line)

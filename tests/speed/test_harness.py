@@ -1,17 +1,26 @@
-"""The feature loader, and each command as users start it, imports included."""
+"""The feature loader, what a run spends outside its model, and each command, imports included."""
 
 import itertools
 import os
 import subprocess
 import sys
+import time
+from collections import Counter
 
+import pandas as pd
 import pytest
 import torch
 
 import benchmarks
+from benchmarks.classifiers import Classifier
 from benchmarks.data.demo import demo_table
+from benchmarks.defaults import CHECKPOINT_SECONDS
 from benchmarks.features.store import BagStore
 from benchmarks.features.survey import survey
+from benchmarks.sweeps import ledger
+from benchmarks.training.checkpoint import Checkpoint
+from benchmarks.training.networks import trained_state
+from benchmarks.training.trainer import Stepper, Trainer
 from tests.speed import workloads
 
 BAGS = 200
@@ -43,6 +52,52 @@ def test_loader(benchmark, bag_files, device, source):
 
     setup = (lambda: evict_from_page_cache(bag_files)) if source == "disk" else None
     assert benchmark.pedantic(epoch, setup=setup, rounds=3, warmup_rounds=1) == BAGS
+
+
+@pytest.mark.benchmark(group="harness")
+@pytest.mark.parametrize("cache_gb", [4, 0])
+def test_share_outside_the_model(benchmark, note, bag_files, cache_gb, tmp_path, monkeypatch):
+    """With ABMIL, whose steps are the shortest. Without a cache, every epoch reads every file."""
+    taxonomy, seconds = workloads.BREAST.taxonomy, Counter()
+    labels = zip(bag_files, itertools.cycle(taxonomy.fine))
+    pd.DataFrame(
+        [(path.stem, path.stem, taxonomy.parent_of[fine], fine, path) for path, fine in labels],
+        columns=["slide_id", "case_id", "coarse_label", "fine_label", "feature_path"],
+    ).to_csv(tmp_path / "slides.csv", index=False)
+
+    def timed(part, work):
+        def call(*args):
+            started = time.perf_counter()
+            result = work(*args)
+            seconds[part] += time.perf_counter() - started
+            return result
+
+        return call
+
+    step = timed("model", Stepper.step)
+    monkeypatch.setattr(Stepper, "step", lambda own, batches, *a: step(own, list(batches), *a))
+    monkeypatch.setattr(Classifier, "validate", timed("model", Classifier.validate))
+    monkeypatch.setattr(ledger, "execute", timed("run", ledger.execute))
+    options = {"seeds": [0], "overrides": {"epochs": 30}, "device": "cpu", "cache_gb": cache_gb}
+    sweep = benchmark.pedantic(
+        benchmarks.run, (["abmil"], [tmp_path / "slides.csv"]), options | {"out": tmp_path / "out"}
+    )
+    assert sweep.finished
+    note(f"{1 - seconds['model'] / seconds['run']:.1%} of a {seconds['run']:.0f} s run")
+
+
+@pytest.mark.benchmark(group="harness")
+def test_largest_checkpoint(benchmark, note, tmp_path):
+    network = workloads.full_size("taxomil")
+    trainer = Trainer("joint", network, 0, torch.device("cpu"), "fp32")
+    trainer._current_stepper().step([workloads.random_batch([40])], 1, workloads.PROGRESS)
+    trainer._best = {name: x.clone() for name, x in trained_state(network).items()}
+    benchmark.pedantic(Checkpoint(tmp_path, [trainer], every_seconds=0).tick, rounds=3)
+    size = sum(path.stat().st_size for path in tmp_path.rglob("*.safetensors"))
+    assert size > 3e9
+    if benchmark.stats:
+        share = benchmark.stats.stats.median / CHECKPOINT_SECONDS
+        note(f"{size / 1e9:.1f} GB, {share:.1%} of the time between checkpoints")
 
 
 @pytest.fixture(scope="module")

@@ -2,11 +2,13 @@
 
 import importlib
 import importlib.util
+import itertools
 import math
 
 import pytest
 
 from benchmarks.registry import registry
+from benchmarks.training.trainer import Stepper
 from tests.speed import workloads
 
 FORMS = ["fp32", "bf16", "plain"]
@@ -47,6 +49,26 @@ def time_work(measure, work, network, precision, sizes, device):
 def test_one_bag(benchmark, measure, device, name, work, patches, form):
     benchmark.group = f"{name}: {work}, {patches} patches, {device}"
     time_work(measure, work, *prepare(name, form, device), [patches], device)
+
+
+@pytest.mark.parametrize("form", ["fp32", "bf16"])
+@pytest.mark.parametrize("name", MODELS)
+def test_new_bag_sizes(benchmark, device, name, form):
+    """A size for each step, as in a real cohort. Repeating one hides kernels made per shape."""
+    benchmark.group = f"{name}: train, 460 patches, {device}"
+    network, precision = prepare(name, form, device)
+    if not network.stages():
+        pytest.skip("nothing to train")
+    stage = network.train().stages()[-1]
+    stepper, sizes = Stepper(network, stage, device, precision), itertools.count(451, 2)
+
+    def next_batch():
+        return (workloads.random_batch([next(sizes)] * stage.min_batch_size, device),), {}
+
+    def step(batch):
+        return stepper.step([batch], 1, workloads.PROGRESS)["total"].item()
+
+    assert math.isfinite(benchmark.pedantic(step, setup=next_batch, rounds=5, warmup_rounds=1))
 
 
 @pytest.mark.parametrize("form", ["fp32", "bf16"])

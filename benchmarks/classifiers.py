@@ -11,6 +11,7 @@ from torch.nn import functional as F
 
 from benchmarks.bags import Bags, Batch
 from benchmarks.contract import Losses, Network, S, Task, Verdict
+from benchmarks.nn.precision import cross_entropies
 from benchmarks.recipe import Progress
 from splits.taxonomy import LEVELS, Level
 
@@ -39,7 +40,7 @@ class Classifier(Network[S]):
         return {
             level: Verdict(
                 logits.argmax(1) == batch.labels[level],
-                F.cross_entropy(logits, batch.labels[level], reduction="none"),
+                cross_entropies(logits, batch.labels[level]),
             )
             for level, logits in self.logits(batch.bags).items()
         }

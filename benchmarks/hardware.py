@@ -1,8 +1,9 @@
 """Devices and precision."""
 
+import gc
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -49,14 +50,39 @@ def autocast(device: torch.device, precision: str) -> torch.autocast:
 
 
 @contextmanager
-def tensor_cores() -> Iterator[None]:
-    """Let a GPU's float32 products use TF32."""
-    before = torch.backends.cuda.matmul.fp32_precision
-    torch.backends.cuda.matmul.fp32_precision = "tf32"
+def card_kernels(*, tf32: bool) -> Iterator[None]:
+    """Choose whether a GPU's float32 products and convolutions may round their inputs to TF32.
+
+    cuDNN's attention is off either way, as it builds a plan for each new bag size.
+    """
+    cuda = torch.backends.cuda
+    products, convolutions = cuda.matmul, torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before = products.fp32_precision, convolutions.fp32_precision
+    attention = cuda.cudnn_sdp_enabled()
+    products.fp32_precision = convolutions.fp32_precision = "tf32" if tf32 else "ieee"
+    cuda.enable_cudnn_sdp(False)
     try:
         yield
     finally:
-        torch.backends.cuda.matmul.fp32_precision = before
+        products.fp32_precision, convolutions.fp32_precision = before
+        cuda.enable_cudnn_sdp(attention)
+
+
+def release_memory() -> None:
+    """Call between runs: networks hold cycles, and the next one needs their memory."""
+    gc.collect()
+    with suppress(RuntimeError):  # a failed CUDA kernel fails every later call too
+        torch.cuda.empty_cache()
+
+
+def is_spoiled(device: torch.device) -> bool:
+    """Whether a failed kernel has left this process unable to use the card."""
+    try:
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+    except RuntimeError:
+        return True
+    return False
 
 
 def capacity(device: torch.device) -> int:

@@ -11,6 +11,7 @@ from splits.errors import counted
 RESEARCH_ONLY = "These models and their outputs are for research, not for patient care."
 INCOMPLETE = "†"
 MIXED = "MIXED"
+TIMED_PACKAGES = ("taxomil-benchmarks", "torch", "mamba-ssm")
 SHARING = "runs_per_device"
 LISTED_RUNS = 5
 CAUSE_LENGTH = 240
@@ -119,6 +120,15 @@ def describe_hardware(entry: Entry) -> str:
     return " and ".join(sorted(machines)) or "not recorded"
 
 
+def _software(entry: Entry) -> str:
+    """The versions that speed depends on."""
+    stacks = {
+        ", ".join(f"{name} {packages[name]}" for name in TIMED_PACKAGES if name in packages)
+        for packages in (run.record.packages for run in entry.runs)
+    }
+    return " and ".join(sorted(stacks)) or "not recorded"
+
+
 def describe_conditions(entries: list[Entry], hardware: bool = False) -> list[str]:
     facets: dict[str, Callable[[Entry], str]] = {
         "Seeds": lambda entry: ", ".join(map(str, entry.seeds)),
@@ -128,7 +138,7 @@ def describe_conditions(entries: list[Entry], hardware: bool = False) -> list[st
         "Tuning": lambda entry: _tuning(entry.record),
     }
     if hardware:
-        facets["Hardware"] = describe_hardware
+        facets |= {"Hardware": describe_hardware, "Software": _software}
     sentences = []
     for name, facet in facets.items():
         groups = sorted(grouped(entries, facet).items(), key=lambda item: len(item[1]))

@@ -1,5 +1,7 @@
 """The branches that a GPU takes, as far as a machine without one can check them."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -11,12 +13,15 @@ from benchmarks.nn import selective_scan
 from benchmarks.nn.sequences import load_trunk
 from benchmarks.recipe import Progress
 from benchmarks.registry import registry
+from benchmarks.training.inference import diagnose
 from benchmarks.training.networks import build_networks
+from benchmarks.training.trainer import Stepper
 from splits.cohort import Wording
 from tests.test_contract import with_stand_ins
 
 MODELS = [name for name, entry in registry().entries.items() if not entry.load().parent]
 MODELS.remove("majority")
+PROGRESS = Progress("main", 1, 10, 1, 7)
 CPU, META = torch.device("cpu"), torch.device("meta")
 
 
@@ -32,7 +37,7 @@ def losses_and_gradients(network, batch):
     results = []
     for stage in network.stages():
         torch.manual_seed(0)
-        loss = network.loss(batch, Progress(stage.name, 1, 10, 1, 7))["total"]
+        loss = network.loss(batch, replace(PROGRESS, stage=stage.name))["total"]
         results.append((loss, torch.autograd.grad(loss, stage.parameters, materialize_grads=True)))
     return results
 
@@ -88,3 +93,22 @@ def test_card_and_cpu_branches_agree(name, stand_in, monkeypatch):
 @pytest.mark.parametrize("setting", ["decoder", "language_model"])
 def test_transformers_fetches_no_kernels(setting, stand_in):
     assert not load_trunk(stand_in(setting)).train().use_kernels
+
+
+@pytest.mark.parametrize(("precision", "expected"), [("fp32", "tf32"), ("bf16", "ieee")])
+def test_only_float32_training_uses_tf32(precision, expected, stand_in):
+    def flags():
+        cuda = torch.backends.cuda
+        convolutions = torch.backends.cudnn.conv
+        return cuda.matmul.fp32_precision, convolutions.fp32_precision, cuda.cudnn_sdp_enabled()
+
+    network, before, seen = network_of("chang", stand_in), flags(), []
+    batch = testing._random_batch(network.task, CPU)
+    for layer in network.modules():
+        layer.register_forward_hook(lambda *_: seen.append(flags()))
+    Stepper(network, network.stages()[-1], CPU, precision).step([batch], 1, PROGRESS)
+    assert set(seen) == {(expected, expected, False)}
+    seen.clear()
+    diagnose({"joint": network.eval()}, [batch.bags])
+    assert set(seen) == {("ieee", "ieee", False)}
+    assert flags() == before

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import optuna
 import pytest
 
 import benchmarks
@@ -51,7 +52,9 @@ def test_a_released_study_is_used_and_extended(out):
     assert settings["lr"] == pytest.approx(0.00682, abs=1e-5)
 
     benchmarks.tune(["mean-pool"], ["demo"], trials=3, **options)
-    assert len(list(out.glob("tuning/demo/*.db"))) == 1
+    (path,) = out.glob("tuning/demo/*.db")
+    trials = optuna.load_study(study_name=None, storage=f"sqlite:///{path}").trials
+    assert [trial.state.name for trial in trials] == ["COMPLETE"] * 3
 
 
 def test_released_runs_and_studies_are_not_repeated(out):

@@ -38,7 +38,8 @@ class BagStore:
         self._lock = threading.Lock()
         total = sum(map(_cost, bags))
         cuda = device.type == "cuda"
-        self._on_card = cuda and total * sharers <= CARD_SHARE * torch.cuda.mem_get_info(device)[0]
+        card_room = CARD_SHARE * torch.cuda.mem_get_info(device)[0] if cuda and budget_bytes else 0
+        self._on_card = 0 < total * sharers <= card_room
         self._pins = cuda and not self._on_card
         self._room = total if self._on_card else budget_bytes
 

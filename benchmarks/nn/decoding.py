@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from benchmarks.contract import Verdict
+from benchmarks.nn.precision import cross_entropies
 
 Tokens = tuple[int, ...]
 BLOCK_LOGITS = 2**21
@@ -80,12 +79,11 @@ class Targets:
 
     def _losses(self, logits: Tensor) -> Tensor:
         """Each token's. On a CPU, blocks of rows stay in the cache and leave no float32 copy."""
-        per_token = partial(F.cross_entropy, reduction="none")
         if not logits.is_cpu or logits.numel() <= BLOCK_LOGITS:
-            return per_token(logits, self.tokens)
+            return cross_entropies(logits, self.tokens)
         rows = max(1, BLOCK_LOGITS // logits.shape[1])
         blocks = zip(logits.split(rows), self.tokens.split(rows), strict=True)
-        return torch.cat([checkpoint(per_token, *block, use_reentrant=False) for block in blocks])
+        return torch.cat([checkpoint(cross_entropies, *b, use_reentrant=False) for b in blocks])
 
     def verdict(self, logits: Tensor) -> Verdict:
         """Greedy decoding writes an answer exactly when every teacher-forced argmax is right."""

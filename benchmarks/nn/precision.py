@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 _SMALLEST_HALF_PRODUCT = 2**24
 
@@ -11,6 +12,11 @@ _SMALLEST_HALF_PRODUCT = 2**24
 def widen(x: Tensor) -> Tensor:
     """x in at least float32."""
     return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def cross_entropies(logits: Tensor, targets: Tensor) -> Tensor:
+    """Each row's, in at least float32: CUDA's autocast would leave the log-softmax in bf16."""
+    return F.cross_entropy(widen(logits), targets, reduction="none")
 
 
 def no_autocast(x: Tensor) -> torch.autocast:

@@ -3,8 +3,9 @@
 import math
 import platform
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 
 import pandas as pd
 import torch
@@ -29,7 +30,7 @@ from splits.cohort import Split
 from splits.errors import InputError
 from splits.taxonomy import LEVELS
 
-RECORDED_PACKAGES = (DISTRIBUTION, "torch", "transformers", "peft", "mambapy", "numpy")
+RECORDED_PACKAGES = (DISTRIBUTION, "torch", "transformers", "peft", "mambapy", "mamba-ssm", "numpy")
 HISTORY_COLUMNS = ("network", "stage", "epoch", "lr", "seconds", "train_total")
 
 
@@ -131,8 +132,7 @@ def execute(job: Job, bench: Workbench) -> RunRecord:
         record = job.record.model_copy(
             update={
                 "status": "finished",
-                "packages": {"python": platform.python_version()}
-                | {name: version(name) for name in RECORDED_PACKAGES},
+                "packages": _versions(),
                 "hardware": describe(bench.device)
                 | {"runs_per_device": str(bench.runs_per_device)},
                 "best_epochs": {name: e for name, e in best_epochs.items() if e is not None},
@@ -143,6 +143,14 @@ def execute(job: Job, bench: Workbench) -> RunRecord:
         record.write(job.folder)
         discard_checkpoint(job.folder)
     return record
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for name in RECORDED_PACKAGES:
+        with suppress(PackageNotFoundError):  # mamba-ssm is optional
+            versions[name] = version(name)
+    return versions
 
 
 def _stoppable(feed: Feed, checkpoint: Checkpoint) -> Iterator[Bags]:

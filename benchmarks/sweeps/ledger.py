@@ -1,6 +1,5 @@
 """The state of runs on disk. A lock per run lets several commands share a results folder."""
 
-import gc
 import traceback
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-import torch
 from filelock import FileLock, Timeout
 
 from benchmarks.console import messages
+from benchmarks.hardware import release_memory
 from benchmarks.signals import handling_signals, raise_stopped
 from benchmarks.sweeps.execution import Workbench, execute
 from benchmarks.sweeps.plan import Job
@@ -130,9 +129,7 @@ def attempt(job: Job, bench: Workbench, wait: bool = False) -> Outcome:
         return Outcome("skipped") if is_finished(job) else _attempt(job, bench)
     finally:
         lock.release()
-        gc.collect()  # networks hold cycles, and the next run needs their memory
-        with suppress(RuntimeError):  # a failed CUDA kernel fails every later call too
-            torch.cuda.empty_cache()
+        release_memory()
 
 
 def _attempt(job: Job, bench: Workbench) -> Outcome:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.registry import Entry
+from benchmarks.sweeps.same_function import SAME_FUNCTION_AS
 from splits.errors import InputError
 
 # These change numbers too, though no model imports them.
@@ -29,18 +30,6 @@ PLUMBING = (
     "benchmarks.data.",
     "benchmarks.registry.",
 )
-# A module that only got faster keeps its released digest, so that an upgrade repeats no finished
-# run or search. Any further edit gives a digest that is not listed.
-SAME_FUNCTION_AS = {
-    # benchmarks.nn.decoding
-    "4811050506aa17a0195378b3a460db033b6d60ca4225c398b22f8c89183889c9": (
-        "6843ff27cddbd0ad59c03bdf1a3e85e31d67a1f873ae3df7c49ce599e31fdc7b"
-    ),
-    # benchmarks.nn.sequences
-    "98e3aa71f0210a5de748fc0cc80f8dcedf94e9f698207895f92edce627d0b2df": (
-        "9d8bef59d0c5749551c59a0bbb9a88e049493249ab2f81a7f52544ac1b613897"
-    ),
-}
 _LIBRARY_FOLDERS = {Path(sysconfig.get_path(kind)) for kind in ("stdlib", "platstdlib")}
 
 

@@ -16,7 +16,7 @@ from benchmarks.console import messages, warn
 from benchmarks.contract import Model
 from benchmarks.data.datasets import Dataset
 from benchmarks.defaults import CACHE_GB, OUT, TRIALS
-from benchmarks.hardware import choose_devices, choose_precision
+from benchmarks.hardware import choose_devices, choose_precision, release_memory
 from benchmarks.registry import registry
 from benchmarks.sweeps.execution import Workbench, train, workbenches
 from benchmarks.sweeps.ledger import cause_of
@@ -150,6 +150,7 @@ def _search(request: Request, job: Job, trials: int, bench: Workbench, mirror: M
         for interrupted in study.get_trials(states=[TrialState.RUNNING]):
             study.tell(interrupted.number, state=TrialState.FAIL)
         while (done := len(_spent(study))) < trials:
+            release_memory()
             # Seeded by the count, so that a resumed search asks what an unbroken one would.
             study.sampler = optuna.samplers.TPESampler(n_startup_trials=STARTUP_TRIALS, seed=done)
             try:

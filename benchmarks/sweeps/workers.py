@@ -13,6 +13,7 @@ from contextlib import suppress
 import torch
 
 from benchmarks import console
+from benchmarks.hardware import is_spoiled
 from benchmarks.signals import handling_signals, raise_stopped
 from benchmarks.sweeps.execution import Workbench
 from benchmarks.sweeps.ledger import Outcome, attempt, fail
@@ -39,7 +40,11 @@ def _here(
 ) -> Iterator[tuple[Job, Outcome]]:
     while queue:
         job, patient = queue.popleft()
-        yield job, attempt(job, benches[0], patient)
+        outcome = attempt(job, benches[0], patient)
+        yield job, outcome
+        if queue and outcome.state == "failed" and is_spoiled(benches[0].device):
+            console.warn("The card failed, so this command stops. Run it again to go on.")
+            return
 
 
 class _Worker:

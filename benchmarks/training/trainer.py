@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from benchmarks.bags import Batch
 from benchmarks.contract import Losses, Network
-from benchmarks.hardware import autocast, tensor_cores
+from benchmarks.hardware import autocast, card_kernels
 from benchmarks.recipe import Progress, Stage
 from benchmarks.training.feed import Feed
 from benchmarks.training.networks import load_trained_state, prefixed, trained_state, under
@@ -60,7 +60,8 @@ class Stepper:
         for group, rate in zip(self.optimizer.param_groups, self.rates(progress), strict=True):
             group["lr"] = rate
         means: Losses = {}
-        with tensor_cores():
+        # Under bf16, what a model keeps in float32 is too delicate for TF32.
+        with card_kernels(tf32=self.precision == "fp32"):
             for batch in batches:
                 with autocast(self.device, self.precision):
                     losses = self.network.loss(batch, progress)
@@ -193,7 +194,8 @@ class Trainer:
 
     def _validate(self, validation: Feed) -> dict[str, float]:
         self.network.eval()
-        with torch.no_grad(), tensor_cores(), autocast(self.device, self.precision):
+        kernels = card_kernels(tf32=self.precision == "fp32")
+        with torch.no_grad(), kernels, autocast(self.device, self.precision):
             verdicts = [self.network.validate(batch) for batch in validation.batches()]
         levels = self.network.levels
         right = {

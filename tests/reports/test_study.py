@@ -159,6 +159,14 @@ def test_assumed_leaks_and_overlapping_folds_are_under_every_table(tmp_path):
         assert "test sets overlap" in " ".join(table.notes)
 
 
+def test_the_cost_table_names_releases_that_are_mixed(tmp_path):
+    for info, seed, release in ((A, 0, "0.1.0"), (A, 1, "0.2.0"), (B, 0, "0.2.0")):
+        write_run(tmp_path, info, seed=seed, packages={"taxomil-benchmarks": release})
+    *_, cost = paper_tables(read_study(tmp_path, 0.9))
+    expected = "Software MIXED: taxomil-benchmarks 0.1.0 and taxomil-benchmarks 0.2.0 (A)"
+    assert expected in " ".join(cost.notes)
+
+
 @pytest.mark.parametrize("runs", ["1", "3"])
 def test_the_cost_table_says_how_time_was_taken(tmp_path, runs):
     write_run(tmp_path, A)

@@ -48,7 +48,9 @@ def test_loader(benchmark, bag_files, device, source):
     store = BagStore(survey(bag_files), 10**9 if source == "own cache" else 0, device)
 
     def epoch():
-        return sum(map(len, store.batches([[i] for i in range(BAGS)])))
+        count = sum(map(len, store.batches([[i] for i in range(BAGS)])))
+        torch.get_device_module(device).synchronize()
+        return count
 
     setup = (lambda: evict_from_page_cache(bag_files)) if source == "disk" else None
     assert benchmark.pedantic(epoch, setup=setup, rounds=3, warmup_rounds=1) == BAGS

@@ -2,7 +2,6 @@
 
 import importlib
 import importlib.util
-import itertools
 import math
 
 import pytest
@@ -55,12 +54,13 @@ def test_one_bag(benchmark, measure, device, name, work, patches, form):
 @pytest.mark.parametrize("name", MODELS)
 def test_new_bag_sizes(benchmark, device, name, form):
     """A size for each step, as in a real cohort. Repeating one hides kernels made per shape."""
-    benchmark.group = f"{name}: train, 460 patches, {device}"
+    benchmark.group = f"{name}: train, PANDA-like bags one by one, {device}"
     network, precision = prepare(name, form, device)
     if not network.stages():
         pytest.skip("nothing to train")
     stage = network.train().stages()[-1]
-    stepper, sizes = Stepper(network, stage, device, precision), itertools.count(451, 2)
+    stepper = Stepper(network, stage, device, precision)
+    sizes = iter(workloads.log_normal_sizes(*workloads.COHORT_BATCHES["panda"]))
 
     def next_batch():
         return (workloads.random_batch([next(sizes)] * stage.min_batch_size, device),), {}
@@ -68,7 +68,7 @@ def test_new_bag_sizes(benchmark, device, name, form):
     def step(batch):
         return stepper.step([batch], 1, workloads.PROGRESS)["total"].item()
 
-    assert math.isfinite(benchmark.pedantic(step, setup=next_batch, rounds=5, warmup_rounds=1))
+    assert math.isfinite(benchmark.pedantic(step, setup=next_batch, rounds=12, warmup_rounds=1))
 
 
 @pytest.mark.parametrize("form", ["fp32", "bf16"])

@@ -85,6 +85,14 @@ def test_a_failed_run_keeps_its_cause_and_the_sweep_goes_on(table, fault, cause)
     assert len(sweep.finished) == 1
 
 
+def test_a_spoiled_card_leaves_the_other_runs_pending(table, monkeypatch, capsys):
+    monkeypatch.setattr("benchmarks.sweeps.workers.is_spoiled", lambda device: True)
+    sweep = run_toy(table, seeds=[0, 1], overrides={"fault": "memory"})
+    assert len(sweep.failed) == 1
+    assert [read_record(f).status for f in run_folders(Path("results"))] == ["failed", "pending"]
+    assert "Run it again" in capsys.readouterr().err
+
+
 def test_obstacles_are_reported_before_any_training(table, tmp_path, capsys):
     (tmp_path / "empty").mkdir()
     overrides = {"toy.fault": "huge", "needy.fault": "empty"}

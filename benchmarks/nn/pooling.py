@@ -11,6 +11,8 @@ from benchmarks.nn.precision import no_autocast, widen
 
 CHUNK_PATCHES = 4096
 RECOMPUTE_ABOVE_PATCHES = 2**17
+RECAST_ABOVE_VALUES = 2**19
+"""Larger bf16 rows are widened again for the gradients, so that no float32 copy is kept."""
 
 
 class GatedScore(nn.Module):
@@ -58,6 +60,12 @@ def mix(weights: Tensor, rows: Tensor) -> Tensor:
     """weights @ rows. On a CPU, bf16 would compile a kernel for each bag size to save nothing."""
     if not rows.is_cpu:
         return weights @ rows
+    if rows.element_size() < 4 and rows.requires_grad and rows.numel() > RECAST_ABOVE_VALUES:
+        return checkpoint(_wide_product, weights, rows, use_reentrant=False)
+    return _wide_product(weights, rows)
+
+
+def _wide_product(weights: Tensor, rows: Tensor) -> Tensor:
     with no_autocast(rows):
         return widen(weights) @ widen(rows)
 

@@ -21,6 +21,10 @@ SAME_FUNCTION_AS = {
     "7908c78e0b6b210b249db62be76eb575421ceb92d641602cd31c6aeb21c0bc1e": (
         "d5c58a6a101e59fbb0aa9c4eb64acbad948624242bb15041432393cfb35c4f42"
     ),
+    # benchmarks.nn.pooling
+    "63b71ba40f428b0cac01cc938f0e23ea35d572abd06025d346c691c993c154e0": (
+        "10623972ab33068adfb8452d6d75b67acf4763a7cc78046f0cada0779cf593d1"
+    ),
     # benchmarks.nn.precision
     "90843be5fd388f1d4e17a9ae3addaec80893d71cb1dd333019cd1189e7fbae8a": (
         "fccf715dfa107d5d01da05f2815c79214aa1772a0c9fa7653cefff8caa93fd73"

@@ -100,3 +100,14 @@ def test_recomputed_chunks_reuse_their_dropout_masks(monkeypatch):
         torch.manual_seed(1)
         results.append(values_and_gradients(pool(bags), list(pool.parameters())))
     torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize("recast_above", [0, 10**6])
+def test_mixing_bf16_rows_equals_a_float32_product(recast_above, monkeypatch):
+    monkeypatch.setattr(pooling, "RECAST_ABOVE_VALUES", recast_above)
+    inputs = weights, rows = torch.randn(2, 9), torch.randn(9, 5).bfloat16()
+    inputs = [x.requires_grad_() for x in inputs]
+    with torch.autocast("cpu"):
+        ours = pooling.mix(weights, rows)
+    results = (values_and_gradients(y, inputs) for y in (ours, weights @ rows.float()))
+    torch.testing.assert_close(*results, rtol=0, atol=0)

@@ -12,6 +12,7 @@ from benchmarks.bags import Bags
 from benchmarks.features.arrays import Unusable
 from benchmarks.features.bag import digest_of, read_bag
 from benchmarks.features.prefetch import prefetched
+from benchmarks.features.rereading import find_offset, read_at
 from benchmarks.features.survey import BagInfo, signature_of
 from splits.errors import InputError
 
@@ -35,6 +36,8 @@ class BagStore:
         self._bags = bags
         self._device = device
         self._kept: dict[int, Tensor] = {}
+        self._read_before: set[int] = set()
+        self._offsets: dict[int, int | None] = {}
         self._lock = threading.Lock()
         total = sum(map(_cost, bags))
         cuda = device.type == "cuda"
@@ -65,12 +68,11 @@ class BagStore:
 
     def _read(self, index: int) -> Tensor:
         info = self._bags[index]
-        values = _read_unchanged(info)
         # A copy has torch's alignment whatever the format, which rounding in matrix products can
         # depend on, and lets go of any larger storage that the values were a view of.
-        dtype = torch.float16 if values.itemsize == 2 else torch.float32
-        bag = torch.empty(values.shape, dtype=dtype, device="cpu")
-        np.copyto(bag.numpy(), values)
+        dtype = torch.float16 if info.itemsize == 2 else torch.float32
+        bag = torch.empty(info.patches, info.width, dtype=dtype, device="cpu")
+        self._fill(index, bag.numpy())
         if self._on_card:
             bag = bag.to(self._device)
         with self._lock:
@@ -78,6 +80,15 @@ class BagStore:
                 self._room -= _cost(info)
                 self._kept[index] = bag
         return bag
+
+    def _fill(self, index: int, out: np.ndarray) -> None:
+        info, offset = self._bags[index], self._offsets.get(index)
+        if offset is not None and read_at(info, offset, out):
+            return
+        np.copyto(out, _read_unchanged(info))
+        if index in self._read_before and index not in self._offsets:
+            self._offsets[index] = find_offset(info, out)
+        self._read_before.add(index)
 
 
 def _cost(info: BagInfo) -> int:

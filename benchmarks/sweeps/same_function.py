@@ -33,12 +33,16 @@ SAME_FUNCTION_AS = {
     "98e3aa71f0210a5de748fc0cc80f8dcedf94e9f698207895f92edce627d0b2df": (
         "9d8bef59d0c5749551c59a0bbb9a88e049493249ab2f81a7f52544ac1b613897"
     ),
+    # benchmarks.training.feed
+    "1a6d831f140b7fbec9f9ee19dfd4daef0fcec1c05215d05d43a9ea96291c803e": (
+        "4643477ed5080fff616f92193b2babf5cd40c1cf3945b9f49de82858ade2f6fc"
+    ),
     # benchmarks.training.inference
     "e457742f84283434124830a163313c2038e38afef6b5960fe1fcd4826b4e7850": (
         "642a2518d557ad0b57bf0894f44fdca18a77e68c4e88d75b3274898fc5401838"
     ),
     # benchmarks.training.trainer
-    "f9a37eb6b75b548b142ecc1ad18e3ae6de90f622dad9bf79a4a40eff8071fe64": (
+    "0a872d445099abf1d1d16d6f2920bf23467c5c3bd52f05f350f13f3cfff3db73": (
         "c1b08a100bdcdde219ca1f59d7e0106f788235af7777c3f0f7703d44297e538a"
     ),
 }

@@ -12,15 +12,18 @@ from splits.taxonomy import LEVELS
 
 EVALUATION_SLIDES = 64
 EVALUATION_PATCHES = 2**15
+SMALL_BATCH_VALUES = 2**22
 
 
-def evaluation_groups(sizes: Sequence[int]) -> list[list[int]]:
+def evaluation_groups(
+    sizes: Sequence[int], most_patches: int = EVALUATION_PATCHES
+) -> list[list[int]]:
     """Consecutive positions, in batches that are bounded in slides and in patches."""
     groups: list[list[int]] = []
     patches = 0
     for position, size in enumerate(sizes):
         patches += size
-        if not groups or len(groups[-1]) == EVALUATION_SLIDES or patches > EVALUATION_PATCHES:
+        if not groups or len(groups[-1]) == EVALUATION_SLIDES or patches > most_patches:
             groups.append([])
             patches = size
         groups[-1].append(position)
@@ -36,6 +39,7 @@ class Feed:
         self._rows: list[int] = cohort.rows(split, fold).tolist()
         self.slides = cohort.slides.iloc[self._rows]
         self.sizes = [dataset.bags[row].patches for row in self._rows]
+        self._width = dataset.bags[0].width
         self.classes = {
             level: np.array([cohort.taxonomy.labels(level).index(x) for x in self.slides[level]])
             for level in LEVELS
@@ -43,6 +47,10 @@ class Feed:
 
     def __len__(self) -> int:
         return len(self._rows)
+
+    def small_groups(self) -> list[list[int]]:
+        """All slides in order, in batches that are quick to pack as their memory is reused."""
+        return evaluation_groups(self.sizes, SMALL_BATCH_VALUES // self._width)
 
     def bags(self, groups: Sequence[Sequence[int]] | None = None) -> Iterator[Bags]:
         """The given groups of slides, or else all slides in order."""

@@ -173,7 +173,7 @@ class Trainer:
         row |= {f"train_{name}": total / steps for name, total in self._finite_sums().items()}
         if validation is not None:
             reseed(self.device, *place, "validation")
-            scores = self._validate(validation)
+            scores = self._validate(validation, stage)
             self._select(scores["val_accuracy"], scores["val_loss"])
             row |= scores
         at.history.append(row | {"seconds": at.seconds + time.perf_counter() - started})
@@ -192,11 +192,12 @@ class Trainer:
                 f"{self.position.epoch}."
             )
 
-    def _validate(self, validation: Feed) -> dict[str, float]:
+    def _validate(self, validation: Feed, stage: Stage) -> dict[str, float]:
+        groups = validation.small_groups() if stage.batch_size == 1 else None
         self.network.eval()
         kernels = card_kernels(tf32=self.precision == "fp32")
         with torch.no_grad(), kernels, autocast(self.device, self.precision):
-            verdicts = [self.network.validate(batch) for batch in validation.batches()]
+            verdicts = [self.network.validate(batch) for batch in validation.batches(groups)]
         levels = self.network.levels
         right = {
             level: int(torch.cat([v[level].correct for v in verdicts]).sum()) for level in levels

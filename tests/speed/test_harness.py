@@ -16,7 +16,7 @@ from benchmarks.classifiers import Classifier
 from benchmarks.data.demo import demo_table
 from benchmarks.defaults import CHECKPOINT_SECONDS
 from benchmarks.features.store import BagStore
-from benchmarks.features.survey import survey
+from benchmarks.features.survey import SETTLING_SECONDS, survey
 from benchmarks.sweeps import ledger
 from benchmarks.training.checkpoint import Checkpoint
 from benchmarks.training.networks import trained_state
@@ -33,6 +33,7 @@ def bag_files(tmp_path_factory):
     for number, size in enumerate(sizes):
         torch.save(torch.randn(size, workloads.FEATURE_DIM), folder / f"{number}.pt")
     os.sync()
+    time.sleep(SETTLING_SECONDS)  # newer files are digested at every read
     return sorted(folder.iterdir())
 
 
@@ -53,7 +54,7 @@ def test_loader(benchmark, bag_files, device, source):
         return count
 
     setup = (lambda: evict_from_page_cache(bag_files)) if source == "disk" else None
-    assert benchmark.pedantic(epoch, setup=setup, rounds=3, warmup_rounds=1) == BAGS
+    assert benchmark.pedantic(epoch, setup=setup, rounds=3, warmup_rounds=2) == BAGS
 
 
 @pytest.mark.benchmark(group="harness")

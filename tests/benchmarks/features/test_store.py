@@ -105,6 +105,49 @@ def test_changed_file_is_refused(infos, change):
         list(BagStore(infos, AMPLE, CPU).batches(GROUPS))
 
 
+@pytest.fixture
+def settled(monkeypatch):
+    monkeypatch.setattr("benchmarks.features.survey.SETTLING_SECONDS", -1)
+
+
+def epochs_of_one_bag(store, count):
+    return [next(store.batches([[0]])).features.numpy() for _ in range(count)]
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+@pytest.mark.parametrize("layout", ["f2", "f4", "f8", ">f4", "columns first", "zeros first"])
+def test_later_epochs_give_the_same_values(tmp_path, settled, reads, suffix, layout):
+    if suffix in (".pt", ".safetensors") and layout == ">f4":
+        pytest.skip("not in this format")
+    bag = random_bag(40, 24)
+    if layout == "zeros first":
+        bag[:5] = 0
+    stored = bag.astype(layout) if "f" in layout[:2] else bag
+    if layout == "columns first" and suffix != ".safetensors":
+        stored = np.asfortranarray(bag)
+    store = BagStore(survey([write(tmp_path / f"s{suffix}", stored)]), 0, CPU)
+    assert all(np.array_equal(values, bag) for values in epochs_of_one_bag(store, 4))
+    if layout in ("f2", "f4") and suffix != ".npz":
+        assert len(reads) == 2
+
+
+def test_another_array_that_starts_alike_is_not_taken_for_the_bag(tmp_path, settled):
+    bag = random_bag(40, 24)
+    decoy = np.concatenate([bag[:20], bag[20:] + 1])
+    np.savez(tmp_path / "s.npz", annots=decoy, features=bag)
+    store = BagStore(survey([tmp_path / "s.npz"]), 0, CPU)
+    assert all(np.array_equal(values, bag) for values in epochs_of_one_bag(store, 4))
+
+
+def test_file_changed_in_a_later_epoch_is_refused(tmp_path, settled):
+    path = write(tmp_path / "s.npy", BAGS[3])
+    store = BagStore(survey([path]), 0, CPU)
+    epochs_of_one_bag(store, 3)
+    write(tmp_path / "new.npy", BAGS[3] + 1).replace(path)
+    with pytest.raises(InputError, match="changed after it was checked"):
+        epochs_of_one_bag(store, 1)
+
+
 def test_file_rewritten_with_the_same_values_is_accepted(infos):
     write(infos[2].path, BAGS[2])
     assert_serves_the_bags(BagStore(infos, 0, CPU), "cpu")

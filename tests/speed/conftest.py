@@ -50,7 +50,7 @@ def measure(benchmark, note, device, monkeypatch):
             with FlopCounterMode(display=False) as flops:
                 work()  # also the warm-up
             rounds = round(SECONDS_PER_CASE / (time.perf_counter() - started))
-        result = benchmark.pedantic(work, rounds=max(2, min(rounds, 50)))
+        result = benchmark.pedantic(work, rounds=max(1, min(rounds, 50)))
         if benchmark.stats:
             seconds = benchmark.stats.stats.min
             peak = tensors.peak + sum(p.nbytes for p in network.parameters())

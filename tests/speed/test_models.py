@@ -46,8 +46,8 @@ def time_work(measure, work, network, precision, sizes, device):
 @pytest.mark.parametrize("work", ["train", "predict"])
 @pytest.mark.parametrize("name", MODELS)
 def test_one_bag(benchmark, measure, device, name, work, patches, form):
-    if (name, work, patches, form) == ("slidechat", "train", 5000, "plain"):
-        pytest.skip("takes over 20 GB")
+    if (name, patches, form) == ("slidechat", 5000, "plain"):
+        pytest.skip("needs over 20 GB to train, and many minutes to predict")
     benchmark.group = f"{name}: {work}, {patches} patches, {device}"
     time_work(measure, work, *prepare(name, form, device), [patches], device)
 

@@ -46,6 +46,8 @@ def measure(benchmark, note, device, monkeypatch):
     def run(work, network, precision):
         with monkeypatch.context() as patch, LiveTensors() as tensors:
             patch.setattr(ops, "_ONEDNN_IS_FASTER", False)  # the counter knows only stock products
+            if network.training:
+                work()  # makes the optimiser's state, which every later step holds throughout
             started = time.perf_counter()
             with FlopCounterMode(display=False) as flops:
                 work()  # also the warm-up

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from reports.record import ModelInfo, RunRecord
 from reports.study import Attempt, Dataset, Entry, Hole, grouped
@@ -115,18 +116,18 @@ def _patch_caps(entry: Entry) -> str:
     return ", ".join(f"{patches:,} in {use}" for use, patches in caps.items())
 
 
-def describe_hardware(entry: Entry) -> str:
-    machines = {_machine(run.record) for run in entry.runs}
-    return " and ".join(sorted(machines)) or "not recorded"
-
-
-def _software(entry: Entry) -> str:
+def _software(record: RunRecord) -> str:
     """The versions that speed depends on."""
-    stacks = {
-        ", ".join(f"{name} {packages[name]}" for name in TIMED_PACKAGES if name in packages)
-        for packages in (run.record.packages for run in entry.runs)
-    }
-    return " and ".join(sorted(stacks)) or "not recorded"
+    packages = record.packages
+    return ", ".join(f"{name} {packages[name]}" for name in TIMED_PACKAGES if name in packages)
+
+
+def _over_runs(describe: Callable[[RunRecord], str], entry: Entry) -> str:
+    return " and ".join(sorted({describe(run.record) for run in entry.runs})) or "not recorded"
+
+
+def describe_hardware(entry: Entry) -> str:
+    return _over_runs(_machine, entry)
 
 
 def describe_conditions(entries: list[Entry], hardware: bool = False) -> list[str]:
@@ -138,7 +139,8 @@ def describe_conditions(entries: list[Entry], hardware: bool = False) -> list[st
         "Tuning": lambda entry: _tuning(entry.record),
     }
     if hardware:
-        facets |= {"Hardware": describe_hardware, "Software": _software}
+        facets["Hardware"] = describe_hardware
+        facets["Software"] = partial(_over_runs, _software)
     sentences = []
     for name, facet in facets.items():
         groups = sorted(grouped(entries, facet).items(), key=lambda item: len(item[1]))

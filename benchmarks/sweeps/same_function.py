@@ -34,7 +34,7 @@ SAME_FUNCTION_AS = {
         "9d8bef59d0c5749551c59a0bbb9a88e049493249ab2f81a7f52544ac1b613897"
     ),
     # benchmarks.training.feed
-    "1a6d831f140b7fbec9f9ee19dfd4daef0fcec1c05215d05d43a9ea96291c803e": (
+    "7be4338d6cef3e5efda96a33727564560b1871c7dcff3451f60b5fbfbce50b6e": (
         "4643477ed5080fff616f92193b2babf5cd40c1cf3945b9f49de82858ade2f6fc"
     ),
     # benchmarks.training.inference
